@@ -1,0 +1,37 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PROTOC = $(BIN)/python -m grpc_tools.protoc -Islotwise/proto=proto
+
+.PHONY: demo test lint proto bench
+
+demo: .venv/demo
+	$(BIN)/slotwise demo
+
+test: lint
+	$(BIN)/pytest -n 2 --dist loadfile
+
+lint: .venv/dev .typing/slotwise
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+proto: .typing/slotwise
+	PATH="$(CURDIR)/$(BIN):$$PATH" $(PROTOC) --python_out=.typing --mypy_out=.typing --grpc_python_out=.typing \
+		--mypy_grpc_out=.typing $(patsubst %,slotwise/%,$(wildcard proto/v1/*.proto))
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+.venv/demo: pyproject.toml constraints.txt | $(BIN)/pip
+	$(BIN)/pip install --quiet -c constraints.txt -e '.[all]'
+	touch $@
+
+.venv/dev: pyproject.toml constraints.txt | $(BIN)/pip
+	$(BIN)/pip install --quiet -c constraints.txt -e '.[dev]'
+	touch $@ .venv/demo
+
+# mypy and protoc go by folder names, so they need one that is called slotwise.
+.typing/slotwise:
+	mkdir -p .typing
+	ln -sfn .. $@

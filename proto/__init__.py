@@ -1,0 +1,1 @@
+"""The gRPC contract. The .proto files are the manual; `make proto` generates the rest."""
