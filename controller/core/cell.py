@@ -1,0 +1,218 @@
+"""One cell's slot path: check, observe, policy, learning plane, guard. Start reading here."""
+
+from collections import deque
+from enum import StrEnum
+from typing import Any
+
+import numpy as np
+
+from slotwise.controller.core.comparison import Comparison
+from slotwise.controller.core.experience import ExperienceQueue
+from slotwise.controller.core.messages import Decision, Proposal, Report, Source, Step, Weights
+from slotwise.controller.core.plugins import LearningPolicy, Plane, Policy
+from slotwise.controller.core.problem import AnyProblem
+from slotwise.controller.core.sequence import SlotSequence
+from slotwise.controller.errors import InputError
+
+# How long a caller may keep applying a decision when the next one is late.
+VALID_SLOTS = 4
+
+
+class Mode(StrEnum):
+    ONLINE = "online"
+    # The rule decides, while the policy learns and is compared with it.
+    SHADOW = "shadow"
+    # The policy decides, without exploring or sending samples.
+    FROZEN = "frozen"
+
+
+class Cell:
+    """Turns reports into decisions. Not thread-safe, except for `experience.collect` and reading counters."""
+
+    def __init__(
+        self,
+        problem: AnyProblem,
+        policy_name: str,
+        policy: Policy[Any, Any],
+        understudy: Policy[Any, Any],
+        plane: Plane,
+    ) -> None:
+        """`understudy` is a second instance of the policy, which runs in the twin while the rule decides."""
+        self.problem = problem
+        self.spec = problem.spec
+        self.policy_name = policy_name
+        self.plane = plane
+        self.learning = policy if isinstance(policy, LearningPolicy) else None
+        self.mode = Mode.ONLINE
+        self.policy_version = 0
+        self.experience = ExperienceQueue(problem.block_bytes, self.spec.sample_price_blocks)
+        self.comparison = Comparison()
+        self.last_decision: Decision[Any] | None = None
+
+        self.decisions = dict.fromkeys(Source, 0)
+        self.gaps = 0
+        self.repeats = 0
+        # Slots in which something other than the decision was applied.
+        self.overridden = 0
+        self.policy_failures = 0
+        self.last_policy_failure = ""
+        self.learning_blocks_granted = 0
+        self.learning_blocks_applied = 0
+        self.learning_qos_lost = 0.0
+        self.weight_bytes = 0
+
+        self._policy = policy
+        self._understudy = understudy
+        self._policy_source = Source.RULE if policy_name == "rule" else Source.POLICY
+        self._guarded = self.learning is not None and self.learning.guarded
+        self._delay = self.spec.control_delay_slots
+        self._sequence = SlotSequence(self.spec.slot_modulus)
+        # Decisions whose slot has not been reported yet, one for each coming slot, with what they were made from.
+        self._pending: deque[tuple[Any, Decision[Any], Any]] = deque()
+        self._steps: deque[Step[Any, Any]] = deque(maxlen=self.learning.horizon_slots + 1 if self.learning else 1)
+        self._blocks_in_flight = 0
+        self._observation: Any = None
+        self._source = Source.LEARNING_SLOT
+        self._memo: Any = None
+
+    def decide(self, report: Report) -> Decision[Any]:
+        """Raises ReportError, and changes nothing, if the report is malformed or was overtaken."""
+        problem = self.problem
+        problem.check(report)
+        distance = self._sequence.advance(report.slot)
+        if distance == 0 and self.last_decision:
+            self.repeats += 1
+            return self.last_decision
+        if distance > 1:
+            self._skip(distance)
+
+        pending = self._pending
+        answered = pending.popleft() if len(pending) > self._delay else None
+        in_flight = [entry[1].allocation for entry in pending]
+        self._observation = observation = problem.observe(report, in_flight, distance == 1)
+        if answered:
+            self._settle(report, observation, *answered)
+
+        policy_leads = self._policy_leads()
+        self._source, self._memo = Source.LEARNING_SLOT, None
+        wanted = max(self.experience.wanted_blocks() - self._blocks_in_flight, 0)
+        allocation, learning_blocks = self.plane.share(observation, wanted, self._propose)
+        feasible = problem.guard(allocation, learning_blocks)
+        source = self._source if feasible is allocation else Source.GUARD
+
+        apply_slot = (report.slot + 1 + self._delay) % self._sequence.modulus
+        self.last_decision = decision = Decision(
+            report.slot, apply_slot, VALID_SLOTS, source, self.policy_version, feasible, learning_blocks
+        )
+        pending.append((observation, decision, self._memo))
+        self._blocks_in_flight += learning_blocks
+        self.learning_blocks_granted += learning_blocks
+        self.decisions[source] += 1
+        problem.count(feasible)
+
+        if (self._guarded or self.mode is Mode.SHADOW) and len(pending) > self._delay:
+            in_flight.append(feasible)
+            actor = _rule if policy_leads else self._rehearse
+            self.comparison.follow(problem, report.slot, observation, in_flight, policy_leads, actor)
+        return decision
+
+    def load(self, weights: Weights) -> None:
+        """Put weights live. Raises InputError, and keeps the old ones, if they are not finite or don't fit."""
+        if self.learning is None or not isinstance(self._understudy, type(self.learning)):
+            raise InputError(f"policy {self.policy_name!r} has no weights")
+        if not all(np.isfinite(array).all() for array in weights.arrays.values()):
+            raise InputError(f"the weights of version {weights.version} are not finite")
+        try:
+            self._understudy.load(weights.arrays)
+        except (KeyError, ValueError) as error:
+            raise InputError(f"the weights of version {weights.version} don't fit this cell: {error}") from None
+        self.learning.load(weights.arrays)
+        self.policy_version = weights.version
+        self.weight_bytes += sum(array.nbytes for array in weights.arrays.values())
+
+    def restart(self) -> None:
+        """Let the next report have any slot number, as when the caller opens the cell again."""
+        self._sequence.last = None
+
+    def counts(self) -> dict[str, float]:
+        """The running totals that a run's summary shows."""
+        return {
+            "samples_forwarded": self.experience.forwarded,
+            "samples_rejected": self.experience.rejected,
+            "learning_blocks": self.learning_blocks_applied,
+            "learning_qos_lost": self.learning_qos_lost,
+            "fallbacks": self.comparison.fallbacks,
+            **{f"{source.name.lower()}_decisions": count for source, count in self.decisions.items()},
+        }
+
+    def _policy_leads(self) -> bool:
+        return self.mode is not Mode.SHADOW and (self.comparison.policy_trusted or not self._guarded)
+
+    def _propose(self, blocks: int) -> Proposal[Any]:
+        proposal = self._act(self._policy, self._observation, blocks, self.mode is Mode.ONLINE)
+        if proposal is not None:
+            self._memo = proposal.memo
+            if self._policy_leads():
+                self._source = self._policy_source
+                return proposal
+        self._source = Source.RULE if self.mode is Mode.SHADOW else Source.GUARD
+        return self.problem.rule(self._observation, blocks)
+
+    def _rehearse(self, problem: AnyProblem, observation: Any) -> Proposal[Any]:
+        proposal = self._act(self._understudy, observation, problem.blocks, False)
+        return _rule(problem, observation) if proposal is None else Proposal(problem.guard(proposal.allocation, 0))
+
+    def _act(self, policy: Policy[Any, Any], observation: Any, blocks: int, explore: bool) -> Proposal[Any] | None:
+        try:
+            return policy.act(observation, blocks, explore)
+        except Exception as error:  # Anyone can install a policy, and the cell must get a decision all the same.
+            self.policy_failures += 1
+            self.last_policy_failure = repr(error)
+            return None
+
+    def _skip(self, distance: int) -> None:
+        """After a gap, no earlier decision can be joined with its outcome, so none becomes a sample."""
+        self.gaps += self.last_decision is not None
+        still_ahead = max(self._delay + 1 - distance, 0)
+        decisions = [entry[1] for entry in self._pending][max(len(self._pending) - still_ahead, 0) :]
+        self._pending.clear()
+        # No decision was made for the slots that follow these, so the last one stands in for them.
+        if decisions:
+            decisions += [decisions[-1]] * (self._delay - len(decisions))
+            self._pending.extend((None, decision, None) for decision in decisions)
+        self._blocks_in_flight = sum(decision.learning_blocks for decision in decisions)
+        self._steps.clear()
+        self.comparison.interrupt()
+
+    def _settle(self, report: Report, after: Any, before: Any, decision: Decision[Any], memo: Any) -> None:
+        """Join a decision with its slot's report: pay for samples, and offer the plane a new one."""
+        self._blocks_in_flight -= decision.learning_blocks
+        if decision.apply_slot != report.slot:
+            return
+        self.overridden += self.problem.applied(report) != decision.allocation
+        experience = self.experience
+        paid_blocks = min(report.learning_blocks, decision.learning_blocks)
+        if paid_blocks:
+            self.learning_blocks_applied += paid_blocks
+            experience.pay(paid_blocks)
+            if after.qos_lost:
+                # An upper estimate: had they gone to the users, the blocks would have saved their share of the offer.
+                self.learning_qos_lost += min(after.qos_lost, after.qos_offered * paid_blocks / self.problem.blocks)
+
+        policy, steps = self.learning, self._steps
+        if policy is None or before is None:
+            return
+        steps.append(Step(before, decision, memo, after))
+        if len(steps) <= policy.horizon_slots or steps[0].memo is None or self.mode is Mode.FROZEN:
+            return
+        fill = len(experience) / self.plane.queue_samples
+        weight = self.plane.admit(policy.usefulness(steps), fill) if fill < 1 else 0
+        if not weight:
+            experience.rejected += 1
+        elif rows := policy.sample(steps):
+            send = experience.add if self.plane.in_band else experience.forward
+            send(policy.layout.encode(rows, weight))
+
+
+def _rule(problem: AnyProblem, observation: Any) -> Proposal[Any]:
+    return problem.rule(observation, problem.blocks)

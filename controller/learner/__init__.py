@@ -1,0 +1,1 @@
+"""The learner: paid samples go in and versioned weights come out."""

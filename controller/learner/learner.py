@@ -1,0 +1,99 @@
+"""The learning loop of one policy: samples, reward, replay, updates, weights. It owns no thread or file."""
+
+import math
+
+import numpy as np
+
+from slotwise.controller.core.messages import Arrays, Weights
+from slotwise.controller.core.plugins import Reward, Trainer
+from slotwise.controller.core.samples import Layout
+from slotwise.controller.learner.replay import Replay
+
+# One call makes at most this many updates, so that a driver with several learners gets to all of them.
+ROUND_UPDATES = 64
+# A learner that falls further behind than this skips updates, since fresh samples are worth more.
+MOST_OWED_UPDATES = 4096
+
+
+class Learner:
+    def __init__(self, layout: Layout, trainer: Trainer, reward: Reward, seed: int) -> None:
+        self.layout = layout
+        self.reward = reward
+        self.replay = Replay(trainer.replay_rows, layout.width)
+        self.version = 0
+        self.rows = 0
+        self.updates = 0
+        self.loss = 0.0
+        # Times that training produced weights that were not finite, and was set back.
+        self.divergences = 0
+        self._trainer = trainer
+        self._rng = np.random.default_rng(seed)
+        self._owed_updates = 0.0
+        self._last_good = trainer.weights()
+
+    def feed(self, samples: bytes) -> None:
+        """Take paid samples. Call it also when there are none, so that late labels can come in."""
+        rows = self.layout.decode(samples)
+        rows, rewards = self.reward.label(rows[np.isfinite(rows).all(axis=1)], self.layout)
+        if len(rows):
+            self.replay.add(rows, rewards)
+            self.rows += len(rows)
+            owed = self._owed_updates + len(rows) / self._trainer.rows_per_update
+            self._owed_updates = min(owed, MOST_OWED_UPDATES)
+
+    def train(self) -> Weights | None:
+        """Make a round of the updates that are due. Returns the new weights, or None if there are none."""
+        trainer = self._trainer
+        count = min(int(self._owed_updates), ROUND_UPDATES)
+        if not count or self.replay.size < trainer.warmup_rows or not self.reward.ready:
+            return None
+        self._owed_updates -= count
+        rows, rewards = self.replay.draw(self._rng, (count, trainer.batch_rows))
+        score = self.reward.score
+        if score is not None:
+            rewards = score(self.layout.outcomes(rows)).sum(axis=-1)
+        loss = trainer.update(self.layout.batches(rows, rewards, score))
+        arrays = trainer.weights()
+        if not (math.isfinite(loss) and all(np.isfinite(array).all() for array in arrays.values())):
+            self.divergences += 1
+            trainer.adopt(self._last_good)
+            return None
+        self.updates += count
+        self.loss = loss
+        return self._publish(arrays)
+
+    def weights(self) -> Weights:
+        return Weights(self.version, self._last_good)
+
+    def adopt(self, arrays: Arrays) -> Weights:
+        """Go on from other weights, which get the next version number."""
+        self._trainer.adopt(arrays)
+        return self._publish(self._trainer.weights())
+
+    def state(self) -> Arrays:
+        """Everything that a restart needs, as named arrays."""
+        parts = {"trainer": self._trainer.state(), "reward": self.reward.state()}
+        return {
+            "counts": np.array([self.version, self.rows, self.updates], np.int64),
+            "replay": self.replay.contents(),
+            **{f"{part}/{name}": array for part, arrays in parts.items() for name, array in arrays.items()},
+        }
+
+    def restore(self, state: Arrays) -> None:
+        """Resume a new learner from `state`. Raises ValueError or KeyError if that is of another shape."""
+        self._trainer.restore(section(state, "trainer"))
+        self.reward.restore(section(state, "reward"))
+        self.replay.add(state["replay"][:, :-1], state["replay"][:, -1])
+        self.version, self.rows, self.updates = state["counts"].tolist()
+        self._last_good = self._trainer.weights()
+
+    def _publish(self, arrays: Arrays) -> Weights:
+        self.version += 1
+        self._last_good = arrays
+        return self.weights()
+
+
+def section(arrays: Arrays, part: str) -> Arrays:
+    """The arrays whose names start with `part/`, without that prefix."""
+    prefix = f"{part}/"
+    return {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}

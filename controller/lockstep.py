@@ -1,0 +1,49 @@
+"""A cell and its learner in one thread, taking turns: slower per slot than the service, but repeatable."""
+
+from typing import Any
+
+from slotwise.controller.assembly import build_cell, build_learner
+from slotwise.controller.core.messages import Decision, Report
+from slotwise.controller.core.spec import CellSpec
+from slotwise.controller.errors import SlotwiseError
+from slotwise.controller.settings.backends import Backends
+
+TURN_SLOTS = 64
+
+
+class Lockstep:
+    def __init__(self, spec: CellSpec, backends: Backends) -> None:
+        backends = backends.model_copy(update={"lockstep": True})
+        self.cell = build_cell(spec, backends)
+        self.learner = build_learner(spec, backends) if self.cell.learning else None
+        self._until_turn = TURN_SLOTS
+
+    def decide(self, report: Report) -> Decision[Any]:
+        decision = self.cell.decide(report)
+        self._until_turn -= 1
+        if not self._until_turn:
+            self._until_turn = TURN_SLOTS
+            self.learn()
+        return decision
+
+    def learn(self) -> None:
+        """Give the learner its turn. Raises SlotwiseError if the reward has failed."""
+        if self.learner is None:
+            return
+        self.learner.feed(self.cell.experience.collect())
+        if fault := self.learner.reward.fault:
+            raise SlotwiseError(fault)
+        while weights := self.learner.train():
+            self.cell.load(weights)
+
+    def counts(self) -> dict[str, float]:
+        learner = self.learner
+        return {
+            **self.cell.counts(),
+            "updates": learner.updates if learner else 0,
+            "llm_calls": learner.reward.figures().get("llm_calls_total", 0) if learner else 0,
+        }
+
+    def close(self) -> None:
+        if self.learner is not None:
+            self.learner.reward.close()

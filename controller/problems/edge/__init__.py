@@ -1,0 +1,1 @@
+"""Edge allocation: CPU, memory and bandwidth among services."""

@@ -1,0 +1,1 @@
+"""Slicing: whole blocks among FIFO queues."""

@@ -1,0 +1,197 @@
+"""The slicing problem, as the core and the planes see it."""
+
+import copy
+import math
+from collections.abc import Mapping, Sequence
+from typing import ClassVar
+
+from slotwise.controller.core.messages import Floats, Proposal, check_amounts
+from slotwise.controller.errors import ReportError
+from slotwise.controller.problems.slicing import outcome
+from slotwise.controller.problems.slicing.link import Link
+from slotwise.controller.problems.slicing.observation import SliceObserver, SliceState, SlicingObservation
+from slotwise.controller.problems.slicing.rule import Scheduler, apportion
+from slotwise.controller.problems.slicing.spec import SlicingReport, SlicingSpec
+
+Blocks = list[int]
+
+# Table I: a queue of 1,500 is under pressure above 1,400.
+PRESSED_FILL = 1400 / 1500
+# A blind slice keeps this many deviations of headroom before any of its blocks count as spare.
+SPARE_DEVIATIONS = 4
+
+
+class Slicing:
+    outcome_columns: ClassVar[tuple[str, ...]] = outcome.COLUMNS
+
+    def __init__(self, spec: SlicingSpec) -> None:
+        self.spec = spec
+        self.units = [part.name for part in spec.slices]
+        self.blocks = spec.blocks
+        self.block_bytes = spec.block_bytes
+        self.scheduler = Scheduler(spec)
+        self.floor_blocks = sum(self.scheduler.floors)
+        self._observers = [SliceObserver(part, spec.block_bytes, spec.control_delay_slots) for part in spec.slices]
+        count = len(spec.slices)
+        self._columns = {
+            "applied_blocks": count,
+            "backlog_bytes": count,
+            "served_bytes": count,
+            "lost_bytes": count * spec.reports_loss,
+            "mean_latency_slots": count * spec.reports_latency,
+            "min_latency_slots": count * spec.reports_latency_range,
+            "max_latency_slots": count * spec.reports_latency_range,
+            "block_bytes": count * spec.reports_block_bytes,
+        }
+        self._latest: list[SliceState] = []
+        self._asked = [0] * count
+        # By slice: blocks applied, then packets served and lost, then weighted QoS lost.
+        self._totals = [[0.0] * 4 for _ in spec.slices]
+
+    def check(self, report: SlicingReport) -> None:
+        if not isinstance(report, SlicingReport):
+            raise ReportError("slicing", "this is a slicing cell, so it needs a slicing report")
+        for field, count in self._columns.items():
+            values = getattr(report, field)
+            if count or len(values):
+                check_amounts(field, values, count)
+        if not 0 <= report.learning_blocks <= self.blocks:
+            raise ReportError("learning_blocks", f"must be from 0 to {self.blocks}; got {report.learning_blocks}")
+        if (used := sum(report.applied_blocks) + report.learning_blocks) > self.blocks:
+            raise ReportError("applied_blocks", f"with learning_blocks they come to {used}; the cell has {self.blocks}")
+
+    def observe(self, report: SlicingReport, in_flight: Sequence[Blocks], follows: bool) -> SlicingObservation:
+        spec, size = self.spec, self.block_bytes
+        if len(in_flight) < spec.control_delay_slots:
+            in_flight = [self.applied(report)] * (spec.control_delay_slots - len(in_flight)) + list(in_flight)
+        promised = list(zip(*in_flight))
+        slices = []
+        qos_lost = qos_offered = 0.0
+        for index, observer in enumerate(self._observers):
+            state = observer.update(
+                report.applied_blocks[index],
+                report.backlog_bytes[index] / size,
+                report.served_bytes[index] / size,
+                report.lost_bytes[index] / size if spec.reports_loss else None,
+                report.mean_latency_slots[index] if spec.reports_latency else None,
+                report.block_bytes[index] / size if spec.reports_block_bytes else None,
+                promised[index] if promised else (),
+                follows,
+            )
+            slices.append(state)
+            worth = self.scheduler.weights[index] * state.efficiency
+            qos_offered += worth * state.mean
+            totals = self._totals[index]
+            totals[0] += state.applied
+            totals[1] += state.served * state.efficiency
+            if state.lost or state.late:
+                cost = worth * (state.lost + state.late)
+                qos_lost += cost
+                totals[2] += state.lost * state.efficiency
+                totals[3] += cost
+        self._latest = slices
+        return SlicingObservation(report, slices, qos_lost, qos_offered)
+
+    def applied(self, report: SlicingReport) -> Blocks:
+        return list(report.applied_blocks)
+
+    def rule(self, observation: SlicingObservation, blocks: int) -> Proposal[Blocks]:
+        return Proposal(self.complete(observation, self.scheduler.floors, blocks))
+
+    def complete(self, observation: SlicingObservation, claimed: Blocks, blocks: int) -> Blocks:
+        slices = observation.slices
+        needed = self.scheduler.serve(slices, [state.urgent for state in slices], claimed, blocks)
+        return self.scheduler.spread(slices, needed, blocks)
+
+    def guard(self, allocation: Blocks, learning_blocks: int) -> Blocks:
+        floors, room = self.scheduler.floors, self.blocks - learning_blocks
+        feasible = len(allocation) == len(floors) and sum(allocation) <= room
+        for blocks, floor in zip(allocation, floors):
+            if type(blocks) is not int or blocks < floor:
+                feasible = False
+        if not feasible:
+            asked = [*allocation, *floors[len(allocation) :]]
+            extra = [int(min(blocks, room)) - floor if blocks > floor else 0 for blocks, floor in zip(asked, floors)]
+            if sum(extra) > room - self.floor_blocks:
+                extra = apportion(room - self.floor_blocks, extra)
+            allocation = [floor + more for floor, more in zip(floors, extra)]
+        return allocation
+
+    def count(self, allocation: Blocks) -> None:
+        asked = self._asked
+        for index, blocks in enumerate(allocation):
+            asked[index] += blocks
+
+    def claims(self, observation: SlicingObservation) -> tuple[Blocks, Blocks, Blocks]:
+        expiring, pressed = [], []
+        for part, state in zip(self.spec.slices, observation.slices):
+            room = math.inf if part.queue_limit_bytes is None else part.queue_limit_bytes / self.block_bytes
+            over = state.waiting - PRESSED_FILL * room / state.efficiency
+            due = state.urgent if part.grace_slots is not None else 0
+            expiring.append(math.ceil(max(due, 0) - 1e-6))
+            pressed.append(math.ceil(max(over, 0) - 1e-6))
+        return self.scheduler.floors, expiring, pressed
+
+    def cede(
+        self, observation: SlicingObservation, proposal: Proposal[Blocks], wanted: int, forced: int
+    ) -> tuple[Blocks, int]:
+        slices, floors = observation.slices, self.scheduler.floors
+        needed = proposal.needed or [
+            max(
+                math.ceil(max(state.waiting, state.urgent + blind * SPARE_DEVIATIONS * state.deviation)),
+                floor,
+            )
+            for state, blind, floor in zip(slices, self.scheduler.blind, floors)
+        ]
+        allocation = proposal.allocation
+        spare = [blocks - need if blocks > need else 0 for blocks, need in zip(allocation, needed)]
+        taken = sum(spare)
+        if taken > wanted:
+            spare, taken = apportion(wanted, spare), wanted
+        if taken:
+            allocation = [blocks - less for blocks, less in zip(allocation, spare)]
+        while taken < forced and (givers := [i for i, floor in enumerate(floors) if allocation[i] > floor]):
+            allocation = list(allocation)
+            allocation[min(givers, key=lambda i: (slices[i].urgent >= allocation[i] - 1, self._worth(i, slices)))] -= 1
+            taken += 1
+        return allocation, taken
+
+    def twin(self, observation: SlicingObservation) -> tuple["SlicingTwin", "Slicing"]:
+        twin = SlicingTwin(self.spec)
+        for queue, observer in zip(twin.link.queues, self._observers):
+            queue.preload(observer.packets_by_age())
+        follower = copy.copy(self)
+        follower._observers = [observer.clone() for observer in self._observers]
+        follower._totals = [[0.0] * 4 for _ in self.units]
+        return twin, follower
+
+    def formula(self, outcomes: Floats) -> Floats:
+        return outcome.formula(outcomes)
+
+    def figures(self) -> Mapping[str, Sequence[float]]:
+        size, latest = self.block_bytes, self._latest
+        applied, served, lost, qos_lost = zip(*self._totals)
+        nothing = [0.0] * len(self.units)
+        return {
+            "asked_blocks_total": list(self._asked),
+            "applied_blocks_total": applied,
+            "served_bytes_total": [packets * size for packets in served],
+            "lost_bytes_total": [packets * size for packets in lost],
+            "qos_lost_total": qos_lost,
+            "backlog_bytes": [state.backlog * state.efficiency * size for state in latest] or nothing,
+            "latency_seconds": [state.latency_slots * self.spec.slot_seconds for state in latest] or nothing,
+        }
+
+    def _worth(self, index: int, slices: Sequence[SliceState]) -> float:
+        return self.scheduler.weights[index] * (1 if self.scheduler.blind[index] else slices[index].pressure)
+
+
+class SlicingTwin:
+    def __init__(self, spec: SlicingSpec) -> None:
+        self.link = Link(spec)
+
+    def step(self, slot: int, real: SlicingObservation, allocation: Blocks) -> SlicingReport:
+        efficiencies = [state.efficiency for state in real.slices]
+        arrivals = [state.arrivals * state.efficiency for state in real.slices]
+        capacities = [blocks * efficiency for blocks, efficiency in zip(allocation, efficiencies)]
+        return self.link.step(slot, arrivals, allocation, capacities, efficiencies)

@@ -1,0 +1,69 @@
+"""The plain rule: a work-conserving scheduler that knows deadlines, weights and decisions in flight."""
+
+import math
+from collections.abc import Sequence
+
+from slotwise.controller.problems.slicing.observation import SliceState
+from slotwise.controller.problems.slicing.spec import SlicingSpec
+
+# A waiting packet is worth its slice's weight times pressure to this power: little until the queue is near a loss.
+PRESSURE_POWER = 4
+
+
+class Scheduler:
+    def __init__(self, spec: SlicingSpec) -> None:
+        self.floors = [part.min_blocks for part in spec.slices]
+        self.weights = [part.weight for part in spec.slices]
+        delay = spec.control_delay_slots
+        graces = [part.grace_slots for part in spec.slices]
+        # A blind slice's packets fall due before any decision that knows of them can apply.
+        self.blind = [grace is not None and grace <= delay for grace in graces]
+        # Leftover blocks are a hedge against surprise, which is worth most where there is least time to react.
+        self._hedges = [
+            weight / (1 + max(grace - delay, 0)) ** 2 if grace is not None else weight * 1e-4
+            for weight, grace in zip(self.weights, graces)
+        ]
+
+    def serve(
+        self, slices: Sequence[SliceState], urgent: Sequence[float], floors: Sequence[int], blocks: int
+    ) -> list[int]:
+        """Meet the floors, then urgent and waiting packets in order of worth, for as long as the blocks last."""
+        claims = []
+        for index, state in enumerate(slices):
+            worth = self.weights[index] * state.efficiency
+            if urgent[index] > 0.05:
+                claims.append((worth, math.ceil(urgent[index] - 0.05), index))
+            if state.waiting > 1e-6:
+                claims.append((0.999 * worth * state.pressure**PRESSURE_POWER, math.ceil(state.waiting - 1e-6), index))
+        claims.sort(reverse=True)
+        allocation = list(floors)
+        left = blocks - sum(floors)
+        for _, level, index in claims:
+            more = level - allocation[index]
+            if more >= left:
+                allocation[index] += left
+                break
+            if more > 0:
+                allocation[index] = level
+                left -= more
+        return allocation
+
+    def spread(self, slices: Sequence[SliceState], needed: list[int], blocks: int) -> list[int]:
+        """Hand out what is left: mostly as a hedge for tight deadlines, otherwise where arrivals are expected."""
+        left = blocks - sum(needed)
+        if not left:
+            return needed
+        shares = [hedge * (state.deviation + state.forecast + 1e-3) for hedge, state in zip(self._hedges, slices)]
+        return [base + more for base, more in zip(needed, apportion(left, shares))]
+
+
+def apportion(blocks: int, shares: Sequence[float]) -> list[int]:
+    """Divide whole blocks in proportion to shares, of which at least one is above 0."""
+    scale = blocks / sum(shares)
+    parts, given, running = [], 0, 0.0
+    for share in shares:
+        running += share
+        upto = int(running * scale + 0.5)
+        parts.append(upto - given)
+        given = upto
+    return parts

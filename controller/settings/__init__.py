@@ -1,0 +1,1 @@
+"""What an operator can set, as validated models."""
