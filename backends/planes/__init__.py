@@ -1,0 +1,1 @@
+"""Learning planes: who pays for a sample, and when."""

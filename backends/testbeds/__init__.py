@@ -1,0 +1,1 @@
+"""Testbeds that `slotwise bridge` can drive."""
