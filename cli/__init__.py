@@ -1,0 +1,1 @@
+"""The `slotwise` command: the only place that wires the other packages together."""

@@ -1,0 +1,69 @@
+"""What a run shows in a terminal: its progress, and the summary table."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from rich.console import Console
+from rich.progress import Progress, TimeElapsedColumn
+from rich.table import Table
+
+ROWS = {
+    "offered": "packets offered",
+    "served": "packets served",
+    "lost": "packets lost",
+    "queued": "packets queued at the end",
+    "qos_loss": "weighted QoS lost",
+    "qos_loss_per_second": "weighted QoS lost a second",
+    "shortfall": "shortfall (share of demand)",
+    "waste": "waste (share of demand)",
+    "violations": "steps outside the limits (share)",
+    "samples_forwarded": "samples forwarded",
+    "learning_blocks": "blocks paid for learning",
+    "updates": "learner updates",
+    "fallbacks": "returns to the rule",
+    "llm_calls": "LLM calls",
+}
+
+
+def console(*, stderr: bool = False) -> Console:
+    """Users' names and paths pass through here, so nothing is read as markup."""
+    return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+
+
+@contextmanager
+def progress_bar(what: str, total: int) -> Iterator[Callable[[int], None]]:
+    """Yields a function that takes the amount done. It draws only when called, so no thread disturbs a paced run."""
+    screen = console(stderr=True)
+    columns = (*Progress.get_default_columns(), TimeElapsedColumn())
+    with Progress(*columns, console=screen, auto_refresh=False, transient=True, disable=not screen.is_terminal) as bar:
+        task = bar.add_task(what, total=total)
+        yield lambda done: bar.update(task, completed=done, refresh=True)
+
+
+def number(value: float) -> str:
+    return f"{value:,.0f}" if value == round(value) or abs(value) >= 1000 else f"{value:.4g}"
+
+
+def show_summary(summary: dict[str, Any]) -> None:
+    table = Table("", box=None, pad_edge=False)
+    parts = [summary["total"], summary["tail"]]
+    titles = ["whole run", "last quarter"]
+    if rule := summary.get("rule"):
+        parts += [rule["total"], rule["tail"]]
+        titles += ["rule: whole", "rule: last"]
+    for title in titles:
+        table.add_column(title, justify="right")
+    for key, label in ROWS.items():
+        if key in parts[0] and (key != "llm_calls" or parts[0][key]):
+            table.add_row(label, *(number(part[key]) for part in parts))
+    for name in parts[0].get("slices", ()):
+        table.add_row(f"packets lost in {name}", *(number(part["slices"][name]["lost"]) for part in parts))
+
+    screen = console()
+    screen.print(f"policy {summary['policy']}, plane {summary['plane']}, reward {summary['reward']}")
+    screen.print(table)
+    screen.print(f"{summary['slots']:,} slots in {summary['wall_seconds']:.1f} s")
+    if "late" in summary:
+        trip = f"p50 {summary['p50_us']:.0f} µs, p99 {summary['p99_us']:.0f} µs"
+        screen.print(f"round trip {trip}; {summary['late']:.2%} of slots had no decision in time")

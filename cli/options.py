@@ -1,0 +1,29 @@
+"""Flags that several commands share. None means "not given", so that a variable or the file can speak."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+ScenarioName = Annotated[str, Argument(metavar="SCENARIO", help="A TOML file, or a bundled one such as slicing-paper.")]
+Slots = Annotated[int | None, Option(min=1, help="How many slots to run. Default: the scenario's.")]
+Seed = Annotated[int | None, Option(help="The same seed gives the same result. Default: 0.")]
+Traces = Annotated[
+    list[Path] | None,
+    Option("--trace", help="Recorded traffic or demand: one file a slice or service, in order."),
+]
+Json = Annotated[bool, Option("--json", help="Print one JSON object instead of a table.")]
+Config = Annotated[Path | None, Option(help="A TOML file of settings. Flags and SLOTWISE_* variables override it.")]
+
+Policy = Annotated[
+    str | None,
+    Option(
+        help="Slicing: dqn (default), dqn-paper, rule, fixed, random. "
+        "Edge: sac (default), sac-paper, rule, percentile, bayes, random."
+    ),
+]
+Plane = Annotated[str | None, Option(help="Who pays for learning: spare (default), dynamic, static:K, out-of-band.")]
+Reward = Annotated[str | None, Option(help="formula (default), llm or llm-direct.")]
+LlmUrl = Annotated[str | None, Option(help="An OpenAI-compatible endpoint, such as http://127.0.0.1:11434/v1.")]
+LlmModel = Annotated[str | None, Option(help="The model's name at that endpoint. Default: mathstral.")]
+Intent = Annotated[str | None, Option(help="Your goal in words, for the LLM rewards.")]

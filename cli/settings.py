@@ -1,0 +1,20 @@
+"""Merges settings: flags first, then SLOTWISE_* variables, then the file."""
+
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+from pydantic import BaseModel
+from pydantic_settings import BaseSettings, EnvSettingsSource
+
+from slotwise.controller.errors import validated
+from slotwise.controller.settings.toml import read_toml
+
+M = TypeVar("M", bound=BaseModel)
+
+
+def load_settings(model: type[M], config: Path | None = None, **flags: Any) -> M:
+    """A flag that is None was not given. An unknown key in the file is an error."""
+    source = EnvSettingsSource(cast(type[BaseSettings], model), env_prefix="SLOTWISE_", env_ignore_empty=True)
+    given = {name: value for name, value in flags.items() if value is not None}
+    merged = {**(read_toml(config) if config else {}), **source(), **given}
+    return validated(model, merged, f"settings ({config}, variables and flags)" if config else "settings")

@@ -1,0 +1,1 @@
+"""Simulated cells, their traffic, and the loop that runs one against a controller."""
