@@ -40,6 +40,6 @@ class Network:
             values = values.dot(matrix)
             values += bias
             np.maximum(values, _ZERO, out=values)
-        values = values.dot(self._last[0])
-        values += self._last[1]
-        return values
+        outputs: Floats = values.dot(self._last[0])
+        outputs += self._last[1]
+        return outputs

@@ -21,7 +21,9 @@ def command(
     llm_url: options.LlmUrl = None,
     llm_model: options.LlmModel = None,
     intent: options.Intent = None,
-    rule: Annotated[bool, Option(help="Run the plain rule on the same traffic too, and show it beside.")] = True,
+    rule: Annotated[
+        bool | None, Option(help="Run the plain rule on the same traffic too. Default: yes, except with --json.")
+    ] = None,
 ) -> None:
     """Simulate a scenario, in this process or against a running service."""
     from slotwise.cli.display import console, progress_bar, show_summary
@@ -40,7 +42,7 @@ def command(
 
     with progress_bar("running", slots) as advance:
         summary = run_in_process(world, backends, slots, advance)
-    if rule and summary["policy"] != "rule":
+    if (not as_json if rule is None else rule) and summary["policy"] != "rule":
         with progress_bar("the rule, for comparison", slots) as advance:
             plain = Backends(policy="rule", seed=backends.seed)
             beside = run_in_process(described.world(backends.seed, trace or ()), plain, slots, advance)

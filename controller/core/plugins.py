@@ -125,7 +125,7 @@ class Reward(Protocol):
         """
 
     def figures(self) -> Mapping[str, float]:
-        """Counts and levels for metrics, as `name` or `name:label value`."""
+        """Counts and levels for metrics, keyed `name` or `name:label=value`. `_total` ends a counter's name."""
 
     def state(self) -> Arrays: ...
 

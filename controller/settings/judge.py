@@ -1,9 +1,9 @@
 """Settings of the LLM judge."""
 
-from slotwise.controller.core.spec import Strict
+from slotwise.controller.settings.state import StateSettings
 
 
-class JudgeSettings(Strict):
+class JudgeSettings(StateSettings):
     llm_url: str | None = None
     llm_model: str = "mathstral"
     intent: str = ""
