@@ -1,0 +1,154 @@
+"""The policy `dqn`: the rule, with a Q-network choosing each slice's headroom over what the rule finds urgent.
+
+One small network serves every slice, so any number of slices and blocks fit it. It predicts what each level of
+headroom will cost: the QoS that the slice would lose, plus a price for the blocks that it would leave idle.
+With no weights yet, the policy is the rule. docs/slicing.md gives the reasons.
+"""
+
+import math
+from collections.abc import Sequence
+
+from slotwise.backends.policies.network import Network
+from slotwise.controller.core.messages import Arrays, Proposal, Step
+from slotwise.controller.core.plugins import Context, Trainer
+from slotwise.controller.core.samples import Layout
+from slotwise.controller.problems.slicing.observation import SliceState, SlicingObservation
+from slotwise.controller.problems.slicing.outcome import COLUMNS, outcome
+from slotwise.controller.problems.slicing.problem import Blocks, Slicing
+from slotwise.controller.problems.slicing.rule import PRESSURE_POWER
+
+Steps = Sequence[Step[SlicingObservation, Blocks]]
+
+# Headroom, in strides. A stride is one block, or more for a slice whose traffic varies by many.
+LEVELS = (-5, -3, -2, -1, 0, 1, 2, 3, 4, 5, 6, 8, 11, 16)
+STRIDE_DEVIATIONS = 0.4
+SIZES = (12, 32, 32, len(LEVELS))
+# What the trainer needs to work out every level's outcome. All are in blocks.
+HINDSIGHT = ("needed", "queued", "base", "stride")
+
+# The price of an idle block, as a share of the slice's weight, stays within these bounds.
+LEAST_PRICE = 1e-3
+GREATEST_PRICE = 2.0
+# How fast the price follows contention among urgent claims, per slot.
+PRICE_PACE = 0.01
+# The network is not used until it has had this many updates.
+FIRST_UPDATES = 200
+
+
+class Dqn:
+    layout = Layout(observation=SIZES[0], action=0, units=1, outcome=len(COLUMNS), follow_up=len(HINDSIGHT))
+    guarded = True
+
+    def __init__(self, context: Context[Slicing]) -> None:
+        spec = context.problem.spec
+        self._seed = context.seed
+        self._scheduler = context.problem.scheduler
+        self._least_price = LEAST_PRICE * min(self._scheduler.weights)
+        self._contention_price = self._least_price
+        self._network: Network | None = None
+        delay = spec.control_delay_slots
+        # A decision answers for the slots until one that knows its result can apply.
+        self.horizon_slots = min(delay + 1, 4)
+        # For each slice: how short its deadline is, and how soon its packets fall due after the controller sees them.
+        self._tightness = [
+            (0.0, 0.0) if grace is None else (2 / (1 + grace), 1 / (1 + max(grace - delay, 0)))
+            for grace in (part.grace_slots for part in spec.slices)
+        ]
+
+    def act(self, observation: SlicingObservation, blocks: int, explore: bool) -> Proposal[Blocks]:
+        slices, scheduler = observation.slices, self._scheduler
+        prices = self._prices(slices)
+        urgent = [state.urgent for state in slices]
+        # Where even the most headroom would ask for nothing, there is nothing to choose.
+        at_risk = [index for index, state in enumerate(slices) if state.urgent + LEVELS[-1] * _stride(state) > 0]
+        if self._network is None:
+            return Proposal(scheduler.spread(slices, scheduler.serve(slices, urgent, scheduler.floors, blocks), blocks), prices)
+        if at_risk:
+            costs = self._network([self.features(index, slices[index], prices[index]) for index in at_risk])
+            for index, level in zip(at_risk, costs.argmin(1).tolist()):
+                urgent[index] = round(urgent[index]) + round(LEVELS[level] * _stride(slices[index]))
+        contended = sum([claim for claim in urgent if claim > 0]) > blocks
+        self._contention_price = min(
+            max(self._contention_price * (1 + PRICE_PACE if contended else 1 - PRICE_PACE), self._least_price),
+            GREATEST_PRICE * max(scheduler.weights),
+        )
+        needed = scheduler.serve(slices, urgent, scheduler.floors, blocks)
+        return Proposal(scheduler.spread(slices, needed, blocks), prices, needed)
+
+    def _prices(self, slices: Sequence[SliceState]) -> list[float]:
+        """What a block is worth to each slice's neighbours, as a share of what it is worth to the slice."""
+        worths = [weight * state.efficiency for weight, state in zip(self._scheduler.weights, slices)]
+        pressed = [worth * state.pressure**PRESSURE_POWER for worth, state in zip(worths, slices)]
+        *_, second, first = sorted([self._contention_price, self._contention_price, *pressed])
+        return [min((second if own == first else first) / worth, GREATEST_PRICE) for own, worth in zip(pressed, worths)]
+
+    def features(self, index: int, state: SliceState, price: float) -> tuple[float, ...]:
+        """Amounts are in deviations of the slice's arrivals, so that one network fits slices of any size."""
+        per = 1 / (state.deviation + 0.5)
+        mean, squash = state.mean, math.asinh
+        return (
+            squash((state.arrivals - mean) * per),
+            squash((state.recent - mean) * per),
+            squash(round(state.urgent) * per),
+            squash((state.forecast - round(state.urgent)) * per),
+            squash(state.waiting * per),
+            squash(state.backlog * per),
+            squash((state.newest - mean) * per),
+            squash(mean * per),
+            2 * per * _stride(state),
+            *self._tightness[index],
+            math.log(price + LEAST_PRICE) / 2 + 1.5,
+        )
+
+    def usefulness(self, steps: Steps) -> float:
+        return 1.0
+
+    def sample(self, steps: Steps) -> list[list[float]]:
+        step = steps[0]
+        rows = []
+        for index, (before, after) in enumerate(zip(step.before.slices, step.after.slices)):
+            stride = _stride(before)
+            if before.urgent + LEVELS[-1] * stride > 0 or (not rows and index == len(step.memo) - 1):
+                weight, price = self._scheduler.weights[index], step.memo[index]
+                needed, queued = hindsight([later.after.slices[index] for later in steps])
+                rows.append(
+                    [
+                        *self.features(index, before, price),
+                        *outcome(after, weight, loss_cost=weight, idle_cost=weight * price),
+                        *(needed, queued, round(before.urgent), stride),
+                    ]
+                )
+        return rows
+
+    def load(self, weights: Arrays) -> None:
+        network = Network(weights["q"], SIZES)
+        self._network = network if weights["updates"][0] >= FIRST_UPDATES else None
+
+    def trainer(self) -> Trainer:
+        from slotwise.backends.policies.dqn_trainer import HeadroomTrainer
+
+        return HeadroomTrainer(self._seed)
+
+
+def hindsight(states: Sequence[SliceState]) -> tuple[float, float]:
+    """For the first of these consecutive slots: the fewest blocks that lose nothing, and the most that carry anything.
+
+    Arrivals don't depend on the allocation, so both follow from what was applied and what came of it. Each block
+    fewer would have left one more packet waiting, which later idle blocks absorb; each block more would have
+    saved one packet that was lost before the queue next ran empty.
+    """
+    first = states[0]
+    queued = first.served + first.backlog + first.lost
+    idle, slack, missed = 0.0, math.inf, 0.0
+    for state in states:
+        idle += max(state.applied - state.served, 0)
+        if idle < 0.5:
+            missed += state.lost + state.late
+        slack = min(slack, idle + max(state.margin, 0))
+    needed = first.applied + missed if missed else first.applied - slack
+    return min(max(needed, 0), queued), queued
+
+
+def _stride(state: SliceState) -> float:
+    stride = state.deviation * STRIDE_DEVIATIONS
+    return stride if stride > 1 else 1.0
