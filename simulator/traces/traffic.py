@@ -1,0 +1,77 @@
+"""Recorded traffic, replayed as the blocks that arrive in each slot."""
+
+import math
+from collections.abc import Iterator
+from itertools import repeat
+from pathlib import Path
+
+import numpy as np
+
+from slotwise.controller.errors import InputError
+from slotwise.simulator.traces.colosseum import read_log
+from slotwise.simulator.traces.column import Floats, Integers
+from slotwise.simulator.traces.downlink import SHRINK
+from slotwise.simulator.traces.formats import WIRESHARK
+from slotwise.simulator.traces.overlay import Pulses, overlay, whole_amounts
+from slotwise.simulator.traces.recording import Recording
+from slotwise.simulator.traces.table import read_table
+from slotwise.simulator.traces.wireshark import read_capture
+
+MAX_COPIES = 10_000_000
+MAX_SLOTS = 10**10
+# A log's rates become at most about this many arrivals, which are larger where the log is very long.
+MAX_PIECES = 5_000_000
+
+
+def replay_traffic(
+    path: Path, slot_seconds: float, block_bytes: float, mean_packets: float, rng: np.random.Generator
+) -> tuple[Iterator[int], str]:
+    """Endless arrivals that average `mean_packets` blocks a slot, and a note on how the file was read."""
+    recording, described = _read(path)
+    duration = recording.duration_seconds
+    if duration / slot_seconds > MAX_SLOTS:
+        raise InputError(f"{path} spans {duration:.3g} s, over the limit of {MAX_SLOTS:,} slots; {_silence(recording)}")
+    period = max(round(duration / slot_seconds), 1)
+    seconds, blocks = _in_blocks(recording, slot_seconds, block_bytes, rng)
+    if not blocks.any():
+        raise InputError(f"{path} has no downlink traffic to replay ({recording.note}); give a busier trace")
+    copies = mean_packets * period / int(blocks.sum())
+    if copies > MAX_COPIES:
+        raise InputError(
+            f"{path} is too sparse: {mean_packets:.4g} blocks a slot would take {copies:,.0f} copies of it, over the "
+            f"limit of {MAX_COPIES:,}; {_silence(recording)}"
+        )
+    # The small term keeps a packet that is exactly on a slot's edge from falling into the slot before.
+    traffic = Pulses.summed((seconds / slot_seconds + 1e-6).astype(np.int64) % period, blocks)
+    fitted = f"{copies:,.2f} shifted copies overlaid" if copies >= 1 else f"one copy scaled by {copies:.3g}"
+    note = (
+        f"{path.name}: {described}; {recording.note}; {duration:,.1f} s at "
+        f"{recording.size_bytes.sum() * 8e-6 / duration:.3g} Mbit/s, or {blocks.sum() / period:.3g} blocks of "
+        f"{block_bytes:g} bytes a slot; {fitted} to reach {mean_packets:.4g}, and repeated."
+    )
+    return overlay(traffic, period, copies, rng) if copies else repeat(0), note
+
+
+def _read(path: Path) -> tuple[Recording, str]:
+    table = read_table(path, "traffic", SHRINK)
+    return (read_capture if table.format is WIRESHARK else read_log)(table), table.describe()
+
+
+def _in_blocks(
+    recording: Recording, slot_seconds: float, block_bytes: float, rng: np.random.Generator
+) -> tuple[Floats, Integers]:
+    """When blocks arrive, and how many. A packet takes whole blocks; a rate is spread over its period."""
+    if not recording.spread_seconds:
+        return recording.seconds, np.ceil(recording.size_bytes / block_bytes).astype(np.int64)
+    blocks = whole_amounts(recording.size_bytes / block_bytes)
+    most = min(math.ceil(recording.spread_seconds / slot_seconds), MAX_PIECES // max(np.count_nonzero(blocks), 1))
+    pieces = np.minimum(blocks, max(most, 1))
+    row = np.repeat(np.arange(len(blocks)), pieces)
+    place = np.arange(len(row)) - (pieces.cumsum() - pieces)[row]
+    seconds = recording.seconds[row] + (place + rng.random(len(row))) / pieces[row] * recording.spread_seconds
+    return seconds, (blocks[row] + place) // pieces[row]
+
+
+def _silence(recording: Recording) -> str:
+    gaps = np.diff(recording.seconds, prepend=0, append=recording.duration_seconds)
+    return f"its longest silence is {gaps.max():,.0f} s: look for a row with a wrong time, or give a busier part"
