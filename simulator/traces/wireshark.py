@@ -38,7 +38,7 @@ def read_capture(table: Table) -> Recording:
     if not seconds[-1]:
         raise InputError(f"{table.path}: every row has the same {time.title}; export it with its decimals")
     sizes = sizes[rows]
-    down, why = find_downlink(table, rows, sizes)
+    down, why = find_downlink(table, rows, seconds, sizes)
     note = (
         f"{down.sum():,} of {table.rows:,} rows used, {len(rows) - down.sum():,} not downlink, "
         f"{table.rows - len(rows):,} skipped for a missing value{remarks}; downlink is {why}"
