@@ -1,46 +1,108 @@
 """The plane `spare`: learning gets the blocks that the users are not expected to need."""
 
+import math
 import random
+from collections import deque
 from collections.abc import Callable, Mapping
-from typing import Any
 
-from slotwise.controller.core.messages import A, Proposal
+from slotwise.controller.core.messages import A, Observation, Proposal
 from slotwise.controller.core.plugins import Context
 from slotwise.controller.core.problem import AnyProblem
 
-# Learning gets at least this share of the blocks, spare or not, so that it can't starve.
+# Spare or not, learning gets this share of the blocks, so that it can't starve; but on a wide link, no more than
+# one block in this many slots.
 FLOOR_SHARE = 0.0005
+FLOOR_SLOTS = 100
+# While it is eager, learning may also take this share of what the users are losing anyway.
+EAGER_SHARE = 0.02
+# Progress and traffic are reviewed this often. Eagerness halves at each review that finds nothing new.
+REVIEW_SLOTS = 4000
+IMPROVED = 0.8
+WORSENED = 2.0
+SHIFTED = 0.1
+# A loss in a slot that paid for learning holds back one more spare block. One is released in this many slots.
+RELEASE_SLOTS = 2000
 
 
 class Spare:
     in_band = True
-    queue_samples = 256
+    queue_samples = 128
 
     def __init__(self, context: Context[AnyProblem]) -> None:
-        self._problem = context.problem
+        self._problem = problem = context.problem
         self._random = random.Random(context.seed).random
+        self._floor_blocks = min(FLOOR_SHARE * problem.blocks, 1 / FLOOR_SLOTS)
+        self._granted = deque([0], maxlen=problem.spec.control_delay_slots + 1)
         self._owed_blocks = 0.0
         self._usefulness = 1.0
+        self._slots = 0
+        self._lost = self._offered = 0.0
+        self._reserve_blocks = 0.0
+        self._eagerness = 1.0
+        # Means a slot, over past reviews.
+        self._usual_lost = self._usual_offered = 0.0
 
-    def share(self, observation: Any, wanted_blocks: int, propose: Callable[[int], Proposal[A]]) -> tuple[A, int]:
-        problem = self._problem
-        proposal = propose(problem.blocks)
-        if not wanted_blocks:
-            return proposal.allocation, 0
-        self._owed_blocks += FLOOR_SHARE * problem.blocks
-        forced = min(int(self._owed_blocks), wanted_blocks) if self._owed_blocks >= 1 else 0
-        allocation, learning_blocks = problem.cede(observation, proposal, wanted_blocks, forced)
-        self._owed_blocks = min(max(self._owed_blocks - learning_blocks, -50.0), problem.blocks)
+    def share(
+        self, observation: Observation, wanted_blocks: int, propose: Callable[[int], Proposal[A]]
+    ) -> tuple[A, int]:
+        self._watch(observation)
+        proposal = propose(self._problem.blocks)
+        allocation, learning_blocks = proposal.allocation, 0
+        if wanted_blocks:
+            cede = self._problem.cede
+            forced = min(int(self._owed_blocks), wanted_blocks) if self._owed_blocks >= 1 else 0
+            if reserve := int(self._reserve_blocks):
+                wanted_blocks = max(cede(observation, proposal, wanted_blocks + reserve, 0)[1] - reserve, forced)
+            if wanted_blocks:
+                allocation, learning_blocks = cede(observation, proposal, wanted_blocks, forced)
+                # Spare blocks count towards the floor, but a good spell does not excuse a long famine.
+                self._owed_blocks = max(self._owed_blocks - learning_blocks, -10.0)
+        self._granted.append(learning_blocks)
         return allocation, learning_blocks
+
+    def _watch(self, observation: Observation) -> None:
+        lost, offered, blocks = observation.qos_lost, observation.qos_offered, self._problem.blocks
+        self._lost += lost
+        self._offered += offered
+        if self._owed_blocks < blocks:
+            self._owed_blocks += self._floor_blocks
+            if lost:
+                self._owed_blocks += EAGER_SHARE * self._eagerness * blocks * lost / max(offered, lost)
+        if lost and self._granted[0]:
+            self._reserve_blocks = min(self._reserve_blocks + 1, blocks)
+        elif self._reserve_blocks > 0:
+            self._reserve_blocks -= (1 + self._reserve_blocks / 8) / RELEASE_SLOTS
+        self._slots += 1
+        if self._slots == REVIEW_SLOTS:
+            self._review(self._lost / REVIEW_SLOTS, self._offered / REVIEW_SLOTS)
+            self._slots, self._lost, self._offered = 0, 0.0, 0.0
+
+    def _review(self, lost: float, offered: float) -> None:
+        paying_off = lost < IMPROVED * self._usual_lost
+        shifted = lost > WORSENED * self._usual_lost or not math.isclose(offered, self._usual_offered, rel_tol=SHIFTED)
+        self._eagerness = 1.0 if shifted else self._eagerness if paying_off else self._eagerness / 2
+        self._usual_lost += (lost - self._usual_lost) / 2
+        self._usual_offered += (offered - self._usual_offered) / 2
 
     def admit(self, usefulness: float, queue_fill: float) -> float:
         self._usefulness += (usefulness - self._usefulness) / 1024
-        even = min(2 * (1 - queue_fill), 1.0) ** 2
-        chance = 1.0 if even == 1 else min(even * usefulness / self._usefulness, 1.0)
+        if queue_fill <= 0.5:
+            return 1.0
+        # What every sample's chance would be if none were preferred; the weight restores that.
+        even = (2 - 2 * queue_fill) ** 3
+        chance = min(even * usefulness / self._usefulness, 1.0)
         return even / chance if self._random() < chance else 0.0
 
     def progress(self) -> dict[str, float]:
-        return {}
+        return {
+            "eagerness": self._eagerness,
+            "reserve_blocks": max(self._reserve_blocks, 0),
+            "usual_qos_lost": self._usual_lost,
+            "usual_qos_offered": self._usual_offered,
+        }
 
     def resume(self, progress: Mapping[str, float]) -> None:
-        pass
+        self._eagerness = progress.get("eagerness", 1.0)
+        self._reserve_blocks = progress.get("reserve_blocks", 0.0)
+        self._usual_lost = progress.get("usual_qos_lost", 0.0)
+        self._usual_offered = progress.get("usual_qos_offered", 0.0)

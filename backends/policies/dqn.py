@@ -15,7 +15,6 @@ from slotwise.controller.core.samples import Layout
 from slotwise.controller.problems.slicing.observation import SliceState, SlicingObservation
 from slotwise.controller.problems.slicing.outcome import COLUMNS, outcome
 from slotwise.controller.problems.slicing.problem import Blocks, Slicing
-from slotwise.controller.problems.slicing.rule import PRESSURE_POWER
 
 Steps = Sequence[Step[SlicingObservation, Blocks]]
 
@@ -32,7 +31,8 @@ GREATEST_PRICE = 2.0
 # How fast the price follows contention among urgent claims, per slot.
 PRICE_PACE = 0.01
 # The network is not used until it has had this many updates.
-FIRST_UPDATES = 200
+FIRST_UPDATES = 400
+LOSSY_USEFULNESS = 8.0
 
 
 class Dqn:
@@ -62,7 +62,9 @@ class Dqn:
         # Where even the most headroom would ask for nothing, there is nothing to choose.
         at_risk = [index for index, state in enumerate(slices) if state.urgent + LEVELS[-1] * _stride(state) > 0]
         if self._network is None:
-            return Proposal(scheduler.spread(slices, scheduler.serve(slices, urgent, scheduler.floors, blocks), blocks), prices)
+            return Proposal(
+                scheduler.spread(slices, scheduler.serve(slices, urgent, scheduler.floors, blocks), blocks), prices
+            )
         if at_risk:
             costs = self._network([self.features(index, slices[index], prices[index]) for index in at_risk])
             for index, level in zip(at_risk, costs.argmin(1).tolist()):
@@ -78,7 +80,7 @@ class Dqn:
     def _prices(self, slices: Sequence[SliceState]) -> list[float]:
         """What a block is worth to each slice's neighbours, as a share of what it is worth to the slice."""
         worths = [weight * state.efficiency for weight, state in zip(self._scheduler.weights, slices)]
-        pressed = [worth * state.pressure**PRESSURE_POWER for worth, state in zip(worths, slices)]
+        pressed = [worth * (state.pressure + state.pressure**8) / 2 for worth, state in zip(worths, slices)]
         *_, second, first = sorted([self._contention_price, self._contention_price, *pressed])
         return [min((second if own == first else first) / worth, GREATEST_PRICE) for own, worth in zip(pressed, worths)]
 
@@ -101,7 +103,8 @@ class Dqn:
         )
 
     def usefulness(self, steps: Steps) -> float:
-        return 1.0
+        """Rare slots that lost QoS decide the headroom, so they count for more."""
+        return LOSSY_USEFULNESS if steps[0].after.qos_lost or steps[1].after.qos_lost else 1.0
 
     def sample(self, steps: Steps) -> list[list[float]]:
         step = steps[0]

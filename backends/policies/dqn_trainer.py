@@ -16,13 +16,16 @@ from slotwise.controller.problems.slicing.outcome import COLUMNS
 FIRST_RATE = 5e-3
 LAST_RATE = 5e-4
 RATE_HALVED_AFTER_UPDATES = 1000
+# Rows are replayed often while there are few, and less once the network has settled.
+FIRST_ROWS_PER_UPDATE = 4.0
+LAST_ROWS_PER_UPDATE = 64.0
 
 GRANTED, USED, LATE, LOST, WEIGHT = map(COLUMNS.index, ("granted", "used", "late", "lost", "weight"))
 
 
 class HeadroomTrainer:
     batch_rows = 256
-    rows_per_update = 32.0
+    rows_per_update = FIRST_ROWS_PER_UPDATE
     warmup_rows = 1024
     replay_rows = 100_000
 
@@ -42,6 +45,7 @@ class HeadroomTrainer:
             self.q.backward(slope)
             self.q.adam(max(FIRST_RATE / (1 + self._updates / RATE_HALVED_AFTER_UPDATES), LAST_RATE))
             self._updates += 1
+        self.rows_per_update = min(FIRST_ROWS_PER_UPDATE + self._updates / 100, LAST_ROWS_PER_UPDATE)
         return float((predicted - cost).square_().mul_(share).sum())
 
     def weights(self) -> Arrays:

@@ -110,7 +110,8 @@ class Cell:
         self.decisions[source] += 1
         problem.count(feasible)
 
-        if (self._guarded or self.mode is Mode.SHADOW) and len(pending) > self._delay:
+        compares = not policy_leads or (self._guarded and not self.comparison.rests(observation.qos_lost))
+        if compares and len(pending) > self._delay:
             in_flight.append(feasible)
             actor = _rule if policy_leads else self._rehearse
             self.comparison.follow(problem, report.slot, observation, in_flight, policy_leads, actor)

@@ -11,10 +11,17 @@ Actor = Callable[[AnyProblem, Any], Proposal[Any]]
 
 # The policy is worse when it loses this much more than the rule...
 TOLERANCE = 0.02
-# ...for long enough that the excess equals what this many slots offer.
+# ...for long enough that the excess equals what this many slots offer. A young cell has less to spare, so
+# patience grows with its age.
+FIRST_PATIENCE_SLOTS = 0.5
 PATIENCE_SLOTS = 10.0
-# A lead is remembered up to this many slots' offer, so one bad burst does not end a long good run.
-CREDIT_SLOTS = 50.0
+PATIENCE_GROWTH = 2e-5
+# A lead is remembered up to this many slots' offer, so that one bad burst does not end a long good run.
+CREDIT_SLOTS = 100.0
+# The twin doubles the work of a slot, so it rests between rounds for as long as the policy keeps doing well.
+ROUND_SLOTS = 1000
+REST_SLOTS = 7000
+# After a return to the rule, the policy must match it in the twin for this long. Each return doubles it.
 FIRST_PROBATION_SLOTS = 500
 LONGEST_PROBATION_SLOTS = 64_000
 
@@ -25,13 +32,17 @@ class Comparison:
     def __init__(self) -> None:
         self.policy_trusted = True
         self.fallbacks = 0
+        # Both count only the slots in which the twin ran.
         self.policy_qos_lost = 0.0
         self.rule_qos_lost = 0.0
-        self._offer = 0.0
         self._slots = 0
+        self._offer = 0.0
+        self._patience_slots = FIRST_PATIENCE_SLOTS
         self._lead = 0.0
-        self._probation_slots = FIRST_PROBATION_SLOTS
-        self._probation_left = 0
+        self._probation_slots = FIRST_PROBATION_SLOTS // 2
+        self._round_slots = self._rest_slots = 0
+        self._round_policy_lost = self._round_rule_lost = 0.0
+        self._rest_allowance = self._rest_lead = 0.0
         self._twin: Any = None
         self._twin_problem: AnyProblem
         self._twin_due: deque[Any] = deque()
@@ -41,6 +52,15 @@ class Comparison:
         """Start the twin afresh at the next report, since it has missed some of the demand."""
         self._twin = None
 
+    def rests(self, policy_lost: float) -> bool:
+        """Whether the twin can skip this slot. It wakes when the policy loses more than the rule lately did."""
+        if not self._rest_slots:
+            return False
+        lead = self._rest_lead + self._rest_allowance - policy_lost
+        self._rest_lead = min(lead, self._patience_slots * self._offer)
+        self._rest_slots = self._rest_slots - 1 if lead >= 0 else 0
+        return lead >= 0
+
     def follow(
         self, problem: AnyProblem, slot: int, real: Any, due: Sequence[Any], policy_leads: bool, actor: Actor
     ) -> None:
@@ -49,6 +69,7 @@ class Comparison:
             self._twin, self._twin_problem = problem.twin(real)
             self._twin_due = deque(due)
             self._twin_runs_rule = policy_leads
+            self._rest_slots = 0
             return
         follower, twin_due = self._twin_problem, self._twin_due
         modelled = follower.observe(self._twin.step(slot, real, twin_due.popleft()), twin_due, True)
@@ -61,23 +82,33 @@ class Comparison:
     def _judge(self, policy_lost: float, rule_lost: float, offered: float) -> None:
         self.policy_qos_lost += policy_lost
         self.rule_qos_lost += rule_lost
+        self._round_policy_lost += policy_lost
+        self._round_rule_lost += rule_lost
         self._slots += 1
-        self._offer += (offered - self._offer) / min(self._slots, 1000)
+        self._round_slots += 1
+        self._offer += (offered - self._offer) / min(self._slots, ROUND_SLOTS)
         self._lead = min(self._lead + rule_lost * (1 + TOLERANCE) - policy_lost, CREDIT_SLOTS * self._offer)
-        if self.policy_trusted:
-            if self._lead < -PATIENCE_SLOTS * self._offer:
-                self.policy_trusted = False
-                self.fallbacks += 1
-                self._begin_probation()
-                self._probation_slots = min(2 * self._probation_slots, LONGEST_PROBATION_SLOTS)
-            elif self._slots % LONGEST_PROBATION_SLOTS == 0:
-                self._probation_slots = max(self._probation_slots // 2, FIRST_PROBATION_SLOTS)
-            return
-        self._probation_left -= 1
-        if self._probation_left <= 0:
-            self.policy_trusted = self._lead >= 0
-            self._begin_probation()
+        passing = self._round_policy_lost <= self._round_rule_lost * (1 + TOLERANCE)
+        if not self.policy_trusted:
+            if self._round_slots >= self._probation_slots:
+                self.policy_trusted = passing
+                self._lead = 0.0
+                self._end_round()
+        elif self._lead < -self._patience_slots * self._offer:
+            self.policy_trusted = False
+            self.fallbacks += 1
+            self._probation_slots = min(2 * self._probation_slots, LONGEST_PROBATION_SLOTS)
+            self._end_round()
+        elif self._round_slots >= ROUND_SLOTS:
+            if passing and self._twin_runs_rule:
+                self._probation_slots = max(self._probation_slots * 7 // 8, FIRST_PROBATION_SLOTS // 2)
+                self._rest_slots, self._rest_lead = REST_SLOTS, self._patience_slots * self._offer / 4
+                self._rest_allowance = self._round_rule_lost * (1 + TOLERANCE) / ROUND_SLOTS
+                self._twin = None
+            self._end_round()
 
-    def _begin_probation(self) -> None:
-        self._lead = 0.0
-        self._probation_left = self._probation_slots
+    def _end_round(self) -> None:
+        aged_slots = self._round_slots + self._rest_slots
+        self._patience_slots = min(self._patience_slots + aged_slots * PATIENCE_GROWTH, PATIENCE_SLOTS)
+        self._round_slots = 0
+        self._round_policy_lost = self._round_rule_lost = 0.0

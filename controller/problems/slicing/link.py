@@ -7,6 +7,7 @@ The simulator runs it on whole packets, and the guard's twin on estimated traffi
 import math
 from collections import deque
 from collections.abc import Sequence
+from itertools import takewhile
 
 from slotwise.controller.problems.slicing.spec import SliceSpec, SlicingReport, SlicingSpec
 
@@ -76,6 +77,12 @@ class Queue:
         self.lost += lost
         self.qos_lost += lost + late
         return served, lost, latency, waited / served if served else 0.0, longest
+
+    def falling_due(self, latency_slots: int) -> tuple[float, float]:
+        """The packets that in the next slot will have waited this long or longer, and the oldest one's wait."""
+        slot, cohorts = self._slot + 1, self._cohorts
+        due = takewhile(lambda cohort: slot - cohort[0] >= latency_slots, cohorts)
+        return sum(packets for _, packets in due), slot - cohorts[0][0] if cohorts else 0
 
     def _discard(self, packets: float) -> None:
         cohorts = self._cohorts

@@ -132,7 +132,7 @@ class SliceObserver:
         if efficiency is None:
             efficiency = self._efficiency
             # Served bytes show what a block carries only if the queue could have filled more, or if they are high.
-            if applied and (previous > served or served > efficiency * applied):
+            if applied and (previous > served or lost > 0 or served > efficiency * applied):
                 efficiency += (served / applied - efficiency) / 8
         self._efficiency = efficiency = efficiency if efficiency > 1e-3 else 1e-3
 

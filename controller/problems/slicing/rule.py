@@ -35,18 +35,7 @@ class Scheduler:
                 claims.append((worth, math.ceil(urgent[index] - 0.05), index))
             if state.waiting > 1e-6:
                 claims.append((0.999 * worth * state.pressure**PRESSURE_POWER, math.ceil(state.waiting - 1e-6), index))
-        claims.sort(reverse=True)
-        allocation = list(floors)
-        left = blocks - sum(floors)
-        for _, level, index in claims:
-            more = level - allocation[index]
-            if more >= left:
-                allocation[index] += left
-                break
-            if more > 0:
-                allocation[index] = level
-                left -= more
-        return allocation
+        return by_worth(claims, floors, blocks)
 
     def spread(self, slices: Sequence[SliceState], needed: list[int], blocks: int) -> list[int]:
         """Hand out what is left: mostly as a hedge for tight deadlines, otherwise where arrivals are expected."""
@@ -55,6 +44,22 @@ class Scheduler:
             return needed
         shares = [hedge * (state.deviation + state.forecast + 1e-3) for hedge, state in zip(self._hedges, slices)]
         return [base + more for base, more in zip(needed, apportion(left, shares))]
+
+
+def by_worth(claims: list[tuple[float, int, int]], floors: Sequence[int], blocks: int) -> list[int]:
+    """Raise slices from their floors to the levels that they claim. A claim is (worth, level, slice)."""
+    claims.sort(reverse=True)
+    allocation = list(floors)
+    left = blocks - sum(floors)
+    for _, level, index in claims:
+        more = level - allocation[index]
+        if more >= left:
+            allocation[index] += left
+            break
+        if more > 0:
+            allocation[index] = level
+            left -= more
+    return allocation
 
 
 def apportion(blocks: int, shares: Sequence[float]) -> list[int]:

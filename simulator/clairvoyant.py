@@ -1,0 +1,49 @@
+"""A reference that no controller can be: it sees each slot's arrivals and channel, and its decisions take no time.
+
+What a policy loses beyond it is called avoidable. It is a scheduler like the rule, not a proven optimum.
+"""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+
+from slotwise.controller.core.messages import Decision, Report, Source
+from slotwise.controller.problems.slicing.rule import PRESSURE_POWER, by_worth
+from slotwise.simulator.loop import Result, simulate
+from slotwise.simulator.slicing import SlicingScenario, SlicingWorld
+from slotwise.simulator.world import Counts
+
+
+class Clairvoyant:
+    def __init__(self, world: SlicingWorld) -> None:
+        self._world = world
+        self._floors = [part.min_blocks for part in world.spec.slices]
+        self._slices = [
+            (part.weight, part.grace_slots, (part.queue_limit_bytes or math.inf) / world.spec.block_bytes)
+            for part in world.spec.slices
+        ]
+
+    def decide(self, report: Report) -> Decision[list[int]]:
+        world, claims = self._world, []
+        for index, (queue, arrivals, efficiency) in enumerate(zip(world.link.queues, *world.coming)):
+            weight, grace, limit = self._slices[index]
+            waiting = min(queue.backlog + arrivals, limit)
+            # As many again may arrive in the next slot, and they need room.
+            urgent, pressure = waiting + arrivals - limit, waiting / limit
+            if grace is not None and waiting:
+                due, oldest_age = queue.falling_due(grace)
+                urgent = max(urgent, due if grace else waiting)
+                pressure = max(pressure, min((oldest_age + 1) / (grace + 1), 1))
+            worth = weight * efficiency
+            claims.append((worth, math.ceil(min(urgent, waiting) / efficiency), index))
+            claims.append((0.999 * worth * pressure**PRESSURE_POWER, math.ceil(waiting / efficiency), index))
+        allocation = by_worth(claims, self._floors, world.spec.blocks)
+        return Decision(report.slot, report.slot + 1, 1, Source.RULE, 0, allocation, 0)
+
+    def counts(self) -> Counts:
+        return {"samples_forwarded": 0}
+
+
+def run_clairvoyant(scenario: SlicingScenario, seed: int, slots: int, traces: Sequence[Path] = ()) -> Result:
+    world = scenario.model_copy(update={"control_delay_slots": 0}).world(seed, traces)
+    return simulate(world, Clairvoyant(world), slots)
