@@ -9,7 +9,7 @@ from pathlib import Path
 
 from slotwise.controller.core.messages import Decision, Report, Source
 from slotwise.controller.problems.slicing.rule import PRESSURE_POWER, by_worth
-from slotwise.simulator.loop import Result, simulate
+from slotwise.simulator.loop import READINGS, Result, simulate
 from slotwise.simulator.slicing import SlicingScenario, SlicingWorld
 from slotwise.simulator.world import Counts
 
@@ -44,6 +44,6 @@ class Clairvoyant:
         return {"samples_forwarded": 0}
 
 
-def run_clairvoyant(scenario: SlicingScenario, seed: int, slots: int, traces: Sequence[Path] = ()) -> Result:
+def run_clairvoyant(scenario: SlicingScenario, seed: int, slots: int, traces: Sequence[Path] = (), points: int = READINGS) -> Result:
     world = scenario.model_copy(update={"control_delay_slots": 0}).world(seed, traces)
-    return simulate(world, Clairvoyant(world), slots)
+    return simulate(world, Clairvoyant(world), slots, points=points)

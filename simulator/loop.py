@@ -35,9 +35,11 @@ class Result:
     history: list[dict[str, Any]]
 
 
-def simulate(world: World, driver: Driver, slots: int, on_progress: Callable[[int], None] | None = None) -> Result:
+def simulate(
+    world: World, driver: Driver, slots: int, on_progress: Callable[[int], None] | None = None, points: int = READINGS
+) -> Result:
     tail_start = slots * 3 // 4
-    marks = sorted({slots * index // READINGS for index in range(READINGS + 1)} | {tail_start})
+    marks = sorted({slots * index // points for index in range(points + 1)} | {tail_start})
     readings = {0: (world.counts(), driver.counts())}
     due: deque[Decision[Any] | None] = deque([None] * (world.spec.control_delay_slots + 1))
     modulus = world.spec.slot_modulus or 2**64

@@ -14,13 +14,15 @@ from slotwise.controller.core.problem import AnyProblem
 FLOOR_SHARE = 0.0005
 FLOOR_SLOTS = 100
 # While it is eager, learning may also take this share of what the users are losing anyway.
-EAGER_SHARE = 0.02
+EAGER_SHARE = 0.01
 # Progress and traffic are reviewed this often. Eagerness halves at each review that finds nothing new.
 REVIEW_SLOTS = 4000
 IMPROVED = 0.8
 WORSENED = 2.0
 SHIFTED = 0.1
-# A loss in a slot that paid for learning holds back one more spare block. One is released in this many slots.
+# Learning is blamed for losses in slots that paid for it. Blame beyond this share of all losses holds spare
+# blocks back as a reserve, which is released at about one block in this many slots.
+BLAME_SHARE = 0.03
 RELEASE_SLOTS = 2000
 
 
@@ -57,6 +59,8 @@ class Spare:
                 allocation, learning_blocks = cede(observation, proposal, wanted_blocks, forced)
                 # Spare blocks count towards the floor, but a good spell does not excuse a long famine.
                 self._owed_blocks = max(self._owed_blocks - learning_blocks, -10.0)
+        elif self._owed_blocks > 1:
+            self._owed_blocks = 1.0
         self._granted.append(learning_blocks)
         return allocation, learning_blocks
 
@@ -64,12 +68,12 @@ class Spare:
         lost, offered, blocks = observation.qos_lost, observation.qos_offered, self._problem.blocks
         self._lost += lost
         self._offered += offered
-        if self._owed_blocks < blocks:
-            self._owed_blocks += self._floor_blocks
-            if lost:
-                self._owed_blocks += EAGER_SHARE * self._eagerness * blocks * lost / max(offered, lost)
-        if lost and self._granted[0]:
-            self._reserve_blocks = min(self._reserve_blocks + 1, blocks)
+        self._owed_blocks += self._floor_blocks
+        if lost:
+            lost_blocks = blocks * lost / max(offered, lost)
+            self._owed_blocks = min(self._owed_blocks + EAGER_SHARE * self._eagerness * lost_blocks, blocks)
+            blame = min(self._granted[0], lost_blocks) - BLAME_SHARE * lost_blocks
+            self._reserve_blocks = min(max(self._reserve_blocks + blame, 0), blocks)
         elif self._reserve_blocks > 0:
             self._reserve_blocks -= (1 + self._reserve_blocks / 8) / RELEASE_SLOTS
         self._slots += 1

@@ -90,8 +90,9 @@ class PaperDqn:
             if action not in (0, 1, 2) or sum(applied) + step.decision.learning_blocks < blocks:
                 return []
         row = [*state, action]
+        least = min(self._weights)
         for part, weight in zip(step.after.slices, self._weights):
-            row += outcome(part, weight, loss_cost=0.0, idle_cost=weight)
+            row += outcome(part, weight, loss_cost=0.0, idle_cost=least, use_value=weight - least)
         return [row + self.features(step.after, moved, blocks)]
 
     def load(self, weights: Arrays) -> None:
