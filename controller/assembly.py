@@ -10,6 +10,8 @@ from slotwise.controller.core.problem import AnyProblem
 from slotwise.controller.core.spec import CellSpec
 from slotwise.controller.errors import InputError
 from slotwise.controller.learner.learner import Learner
+from slotwise.controller.problems.edge.problem import Edge
+from slotwise.controller.problems.edge.spec import EdgeSpec
 from slotwise.controller.problems.slicing.problem import Slicing
 from slotwise.controller.problems.slicing.spec import SlicingSpec
 from slotwise.controller.settings.backends import Backends
@@ -24,6 +26,7 @@ class Kind:
 
 KINDS = {
     "slicing": Kind(SlicingSpec, Slicing, "dqn"),
+    "edge": Kind(EdgeSpec, Edge, "sac"),
 }
 
 
@@ -42,9 +45,15 @@ def policy_for(problem: str, backends: Backends, *, only: bool = False) -> str:
     return chosen
 
 
+def build_problem(spec: CellSpec, backends: Backends) -> AnyProblem:
+    if isinstance(spec, EdgeSpec) and backends.reward != "formula":
+        return Edge(spec, by_formula=False)
+    return KINDS[spec.problem].problem(spec)
+
+
 def build_cell(spec: CellSpec, backends: Backends | None = None) -> Cell:
     backends = backends or Backends()
-    problem = KINDS[spec.problem].problem(spec)
+    problem = build_problem(spec, backends)
     name = policy_for(spec.problem, backends)
     policy, understudy = (build(f"{spec.problem}_policies", name, problem, backends.seed, backends) for _ in "ab")
     return Cell(
@@ -59,7 +68,7 @@ def build_cell(spec: CellSpec, backends: Backends | None = None) -> Cell:
 def build_learner(spec: CellSpec, backends: Backends | None = None) -> Learner:
     """The learner for a cell, or for a group of cells of its shape. This loads torch."""
     backends = backends or Backends()
-    problem = KINDS[spec.problem].problem(spec)
+    problem = build_problem(spec, backends)
     name = policy_for(spec.problem, backends)
     policy = build(f"{spec.problem}_policies", name, problem, backends.seed, backends)
     if not isinstance(policy, LearningPolicy):

@@ -6,10 +6,11 @@ from typing import Any
 
 from slotwise.controller.errors import InputError, validated
 from slotwise.controller.settings.toml import read_toml
+from slotwise.simulator.edge import EdgeScenario
 from slotwise.simulator.slicing import SlicingScenario
 from slotwise.simulator.world import Scenario
 
-MODELS: dict[str, Any] = {"slicing": SlicingScenario}
+MODELS: dict[str, Any] = {"slicing": SlicingScenario, "edge": EdgeScenario}
 
 
 def bundled() -> dict[str, Path]:

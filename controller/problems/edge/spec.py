@@ -48,7 +48,7 @@ class EdgeSpec(CellSpec):
     bandwidth_bps: float = Field(ge=1, le=MAX_AMOUNT)
     services: tuple[ServiceSpec, ...] = Field(min_length=1, max_length=MAX_SERVICES)
     blocks: int = Field(1000, ge=2, le=MAX_BLOCKS)
-    shortfall_cost: float = Field(20, ge=0.01, le=1000)
+    shortfall_cost: float | None = Field(None, ge=0.01, le=1000)
     reports_next_demand: bool = False
 
     @property

@@ -1,0 +1,42 @@
+"""What the two SAC policies share with their trainer: the preset, and the meaning of the actor's outputs."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from slotwise.controller.core.messages import Floats
+
+ACTIONS = 3
+# The actor's second output for an action picks the logarithm of its deviation from this range.
+LEAST_LOG_DEVIATION, GREATEST_LOG_DEVIATION = -7.0, 1.0
+LOG_DEVIATION_MIDDLE = (GREATEST_LOG_DEVIATION + LEAST_LOG_DEVIATION) / 2
+LOG_DEVIATION_REACH = (GREATEST_LOG_DEVIATION - LEAST_LOG_DEVIATION) / 2
+
+
+@dataclass(frozen=True)
+class Preset:
+    # The actor takes a whole observation and gives a pair for each action, or a third of one and gives one pair.
+    actor_sizes: tuple[int, ...]
+    critic_sizes: tuple[int, ...]
+    actor_rate: float
+    critic_rate: float
+    gamma: float
+    first_alpha: float
+    # The temperature is tuned to hold each action's deviation at this, given the number of updates so far.
+    target_deviation: Callable[[int], float]
+    rows_per_update: float
+    warmup_rows: int
+    # The published actor moves this part of the way to the trained one, once in so many updates.
+    publish_pace: float
+    publish_every_updates: int
+    actor_decay: float = 0.0
+
+
+def log_deviation(output: Floats) -> Floats:
+    scaled: Floats = LOG_DEVIATION_MIDDLE + LOG_DEVIATION_REACH * np.tanh(output)
+    return scaled
+
+
+def output_for(deviation: float) -> float:
+    return float(np.arctanh((np.log(deviation) - LOG_DEVIATION_MIDDLE) / LOG_DEVIATION_REACH))

@@ -1,0 +1,106 @@
+"""What the controller expects of each service in the slot being decided, from its past demand."""
+
+import math
+from collections import deque
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from slotwise.controller.core.messages import Floats
+from slotwise.controller.problems.edge.node import Shares
+
+# How many slots each running mean remembers.
+USUAL_SLOTS = 1024
+LEVEL_SLOTS = 3
+ERROR_SLOTS = 32
+TREND_SLOTS = 16
+PEAK_SLOTS = 16
+# Cycles up to this long are found: a day of five-minute slots, and a little more.
+LONGEST_CYCLE_SLOTS = 300
+# The scale of a logistic distribution whose mean absolute deviation is 1.
+LOGISTIC_SCALE = 1 / math.log(4)
+SIGNS = 8
+
+
+@dataclass(slots=True)
+class Outlook:
+    # The expected demand, and the scale of its error: 0 where the demand is known.
+    level: Shares
+    spread: Shares
+    # The long-run demand, above 0.
+    usual: Shares
+    # [service, resource, sign]: logarithms of ratios that hint at where demand is going. None where it is known.
+    signs: Floats | None
+
+
+def cover(level: NDArray[Any], spread: NDArray[Any], log_cost: NDArray[Any] | float) -> NDArray[Any]:
+    """The allocation that costs least if the error is logistic: its quantile c / (1 + c), for a shortfall cost c."""
+    covered: NDArray[Any] = np.maximum(level + spread * log_cost, level / 8)
+    return covered
+
+
+class Forecaster:
+    def __init__(self, smallest: Shares, delay_slots: int) -> None:
+        self._smallest = smallest
+        self._slots = 0
+        self._usual, self._level, self._error, self._none = np.zeros((4, *smallest.shape))
+        self._levels: deque[Shares] = deque(maxlen=delay_slots + 1)
+        self._trend, self._peak, self._last, self._swing = np.zeros((4, *smallest.shape))
+        self._cycles = Cycles(smallest.size, delay_slots)
+
+    def known(self, demand: Shares, coming: Shares) -> Outlook:
+        return Outlook(coming, self._none, self._follow_usual(demand), None)
+
+    def forecast(self, demand: Shares) -> Outlook:
+        usual, slots = self._follow_usual(demand), self._slots
+        if self._levels:
+            self._error += (abs(demand - self._levels[0]) - self._error) / min(slots - 1, ERROR_SLOTS)
+        self._level = level = self._level + (demand - self._level) / min(slots, LEVEL_SLOTS)
+        self._levels.append(level)
+        spread = self._error * LOGISTIC_SCALE
+
+        now, centre, long_run, covered = np.log(np.array([demand, level, usual, level + spread]) + usual / 100)
+        if slots == 1:
+            self._trend, self._peak, self._last = now, now, now
+        surprise = now - self._trend
+        self._trend = trend = self._trend + surprise / TREND_SLOTS
+        self._peak = np.maximum(now, self._peak + (trend - self._peak) / PEAK_SLOTS)
+        self._swing += (abs(now - self._last) - self._swing) / min(slots, ERROR_SLOTS)
+        cycle = self._cycles.add(surprise.ravel()).reshape(-1, 3)
+        signs = np.array([now, self._last, trend, self._peak, long_run, covered, cycle, self._swing], np.float32)
+        signs[:6] -= centre
+        self._last = now
+        return Outlook(level, spread, usual, signs.transpose(1, 2, 0))
+
+    def _follow_usual(self, demand: Shares) -> Shares:
+        self._slots += 1
+        self._usual += (demand - self._usual) / min(self._slots, USUAL_SLOTS)
+        return np.maximum(self._usual, self._smallest)
+
+
+class Cycles:
+    """Expects what happened at the lags with which a series has been most alike, such as an hourly job's."""
+
+    def __init__(self, series: int, delay_slots: int) -> None:
+        self._ahead = delay_slots + 1
+        self._length = LONGEST_CYCLE_SLOTS + self._ahead + 3
+        # A ring that is written twice, so that the past is one slice of it, newest first.
+        self._ring = np.zeros((series, 2 * self._length), np.float32)
+        self._newest = 0
+        self._likeness = np.zeros((series, LONGEST_CYCLE_SLOTS), np.float32)
+
+    def add(self, surprise: Shares) -> Floats:
+        self._newest = newest = (self._newest - 1) % self._length
+        ring, likeness = self._ring, self._likeness
+        ring[:, newest :: self._length] = np.minimum(np.maximum(surprise, -1), 1)[:, None]
+        # The shortest lags are left out: the level follows those.
+        past = ring[:, newest + 3 : newest + self._length]
+        likeness *= 1 - 1 / USUAL_SLOTS
+        likeness += past[:, self._ahead :] * ring[:, newest, None]
+        weights = np.maximum(likeness, 1e-4)
+        weights *= weights
+        weights *= weights
+        expected: Floats = np.vecdot(weights, past[:, : -self._ahead]) / weights.sum(axis=1)
+        return expected

@@ -1,0 +1,43 @@
+"""The cost of shortfall, for a node that forecasts its demand and whose operator has named none.
+
+No one cost suits all demand: a steady service is cheap to cover almost fully, and a bursty one is not. So the default
+is a budget. Headroom may waste a fixed part of what the usual percentile rule would waste on the same demand, and
+the cost is whatever spends that budget.
+"""
+
+import math
+
+import numpy as np
+
+from slotwise.controller.problems.edge.node import Shares
+from slotwise.controller.problems.edge.percentile import PercentileRecommender
+
+DEFAULT_COST = 5.0
+LEAST_COST = 1.0
+GREATEST_COST = 1000.0
+WASTE_BUDGET = 0.6
+# Wasting nothing for this many slots raises the cost by a factor of e.
+RESPONSE_SLOTS = 200
+MEMORY_SLOTS = 256
+
+
+class CostTuner:
+    def __init__(self, services: int, slot_seconds: float) -> None:
+        self._recommender = PercentileRecommender(services, slot_seconds)
+        self._recommended: Shares | None = None
+        self._log_cost = math.log(DEFAULT_COST)
+        self._budget = 0.0
+        self._slots = 0
+
+    def update(self, granted: Shares, demand: Shares, least: Shares, usual: Shares) -> float:
+        """Take in one slot, and return the cost for the next."""
+        if self._recommended is not None:
+            beyond = np.maximum(np.array([granted, self._recommended]) - np.maximum(demand, least), 0)
+            wasted, yardstick = (beyond.sum(axis=1) @ (1 / usual.sum(axis=0))).tolist()
+            budget = WASTE_BUDGET * yardstick
+            self._slots += 1
+            self._budget += (budget - self._budget) / min(self._slots, MEMORY_SLOTS)
+            step = (budget - wasted) / (self._budget + 1e-3) / RESPONSE_SLOTS
+            self._log_cost = min(max(self._log_cost + step, math.log(LEAST_COST)), math.log(GREATEST_COST))
+        self._recommended = self._recommender.add(demand)
+        return math.exp(self._log_cost)
