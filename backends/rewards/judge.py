@@ -1,0 +1,232 @@
+"""One problem's judge: tested before it is believed, checked while it is, and asked only what the store lacks.
+
+Everything here runs in the court's thread. Other threads only read the attributes.
+"""
+
+import asyncio
+import logging
+import time
+from collections import deque
+from collections.abc import Coroutine, Iterable
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+import numpy as np
+
+from slotwise.backends.rewards.endpoint import Endpoint, OutageError, Reply
+from slotwise.backends.rewards.label_store import DROPPED, RETRACTED, SAMPLE, TEST, Asker, LabelStore
+from slotwise.backends.rewards.prompt import TOP_SCORE, Prompt
+from slotwise.controller.core.messages import Floats
+from slotwise.controller.problems.wording import WORDINGS
+from slotwise.controller.settings.backends import Backends
+
+T = TypeVar("T")
+
+# A probe gives two pairs of known order: right against starved, and right against wasteful.
+TEST_PROBES = 6
+# The right outcome must win by this much, so that noise alone seldom does it.
+MARGIN = 0.045
+# Agreement is measured over this many pairs. A judge that was once refused must pass on as many.
+WINDOW_PAIRS = 24
+# A trusted judge is refused below this share of llm_min_agreement, so that bad luck doesn't stop a good one.
+LENIENCE = 0.8
+# A check comes after this many calls, or a tenth of all so far, up to the most; and in a service also by the clock.
+# Dropped replies bring it nearer.
+CHECK_CALLS, MOST_CHECK_CALLS = 50, 500
+CHECK_SECONDS = 600
+# Enough to catch a judge that has gone bad.
+CHECK_RESERVE_CALLS = 20
+# After a miss, checking goes on until this many probes in a row are right.
+CLEAN_PROBES = 2
+# The longest pause before a service tries again: after an outage, and after a refusal.
+OUTAGE_PAUSE_SECONDS, REFUSAL_PAUSE_SECONDS = 5, 300
+TICK_SECONDS = 0.2
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Pair:
+    agrees: bool
+    # What went wrong, if anything did.
+    remark: str
+    at: float
+
+
+class Judge:
+    def __init__(self, problem: str, settings: Backends, endpoint: Endpoint, store: LabelStore) -> None:
+        self.wording = WORDINGS[problem]
+        self.endpoint = endpoint
+        self.store = store
+        self.trusted = False
+        self.fault = ""
+        self.agreement = 0.0
+        self.labels = self.hits = self.refusals = 0
+        # The answers of the last test that were given for the operator's goal.
+        self.anchors: list[tuple[Floats, float]] = []
+        self._settings = settings
+        self._prompt = Prompt(self.wording, settings.llm_prompt, settings.intent)
+        self._plain_prompt = Prompt(self.wording)
+        self.asker = Asker(problem, settings.llm_model, "", self._prompt.intent, self._prompt.frame)
+        self._rng = np.random.default_rng(0)
+        self._pairs: deque[Pair] = deque(maxlen=WINDOW_PAIRS)
+        self._test_pairs = 2 * TEST_PROBES
+        self._calls = self._check_at_calls = 0
+        self._checked_at = 0.0
+
+    async def scores(self, outcomes: Floats) -> list[float | None]:
+        """From 0 to 1, or None where there is no label to be had."""
+        questions = [self.wording.describe(outcome) for outcome in outcomes]
+        distinct = dict(zip(questions, outcomes))
+        scores = dict(zip(distinct, await _together(self._score(*item) for item in distinct.items())))
+        self.hits += len(questions) - len(distinct)
+        if self._settings.lockstep:
+            await self.review()
+        return [scores[question] if self.trusted else None for question in questions]
+
+    async def review(self) -> None:
+        """Test a judge that is not trusted, or check one that is, if that is due."""
+        try:
+            if not self.trusted:
+                if not (self.fault and self._settings.lockstep):
+                    await self._test()
+            elif self._check_is_due():
+                await self._check()
+        except OutageError as error:
+            self._suspend(str(error))
+
+    async def supervise(self) -> None:
+        """A service's loop, which clears a fault once the endpoint has recovered."""
+        pause = TICK_SECONDS
+        while True:
+            # A test that ran out of budget halfway would only use up what the next one needs.
+            if self.trusted or self.endpoint.budget.left() > 2 * self._test_pairs:
+                refusals = self.refusals
+                await self.review()
+                longest = REFUSAL_PAUSE_SECONDS if self.refusals > refusals else OUTAGE_PAUSE_SECONDS
+                pause = TICK_SECONDS if self.trusted else min(2 * pause, longest)
+            await asyncio.sleep(pause)
+
+    async def _score(self, question: str, outcome: Floats) -> float | None:
+        asker = self.asker
+        if not self.trusted:
+            return None
+        if (score := self.store.find(asker, question)) is not None:
+            self.hits += 1
+            return score
+        try:
+            async with self.endpoint.places:
+                if not self.trusted or self.endpoint.budget.spare() < 1:
+                    return None
+                reply = await self.endpoint.ask(self._prompt.about(question))
+        except OutageError as error:
+            self._suspend(str(error))
+            return None
+        self._calls += 1
+        if reply.score is None:
+            self._check_at_calls -= CHECK_CALLS // 5
+        if reply.model and reply.model != asker.served_model:
+            self._suspend(f"the LLM at {self.endpoint.url} changed from {asker.served_model!r} to {reply.model!r}")
+        kind = DROPPED if reply.score is None else SAMPLE if self.trusted else RETRACTED
+        self.store.add(asker, kind, question, outcome.astype("<f4").tobytes(), reply.score, reply.reasoning)
+        self.labels += kind == SAMPLE
+        return reply.score
+
+    async def _ask(self, text: str) -> Reply:
+        async with self.endpoint.places:
+            return await self.endpoint.ask(text)
+
+    async def _test(self) -> None:
+        pairs = self._test_pairs
+        least, began = self._settings.llm_min_agreement, time.monotonic()
+        self._pairs.clear()
+        self.anchors = []
+        while len(self._pairs) < pairs:
+            await self._probe(first=not self._pairs)
+            misses = sum(not pair.agrees for pair in self._pairs)
+            # A slow judge that is doing no better than chance isn't worth waiting for.
+            hopeless = time.monotonic() - began > self._settings.llm_timeout_seconds / 2 and misses >= 2
+            if (pairs - misses) / pairs < least or (hopeless and self.agreement <= 0.5 < least):
+                self._refuse("failed its test", least)
+                return
+        if self.fault:
+            log.warning("the LLM judge passed its test, and is trusted again")
+        self._schedule_check()
+        self.trusted, self.fault, self._test_pairs = True, "", 2 * TEST_PROBES
+
+    def _check_is_due(self) -> bool:
+        late = not self._settings.lockstep and time.monotonic() - self._checked_at > CHECK_SECONDS
+        return (late or self._calls >= self._check_at_calls) and self.endpoint.budget.left() >= CHECK_RESERVE_CALLS
+
+    async def _check(self) -> None:
+        least = LENIENCE * self._settings.llm_min_agreement
+        owed = 1
+        while owed and self.trusted and self.endpoint.budget.left() >= 4:
+            owed = owed - 1 if await self._probe(first=False) or not least else CLEAN_PROBES
+            if self.agreement < least:
+                agreed_at = self._pairs[0].at
+                for pair in self._pairs:
+                    if not pair.agrees:
+                        break
+                    agreed_at = pair.at
+                self.store.retract(self.asker, since=agreed_at)
+                self._refuse("has stopped agreeing with outcomes of known order", least)
+        self._schedule_check()
+
+    def _schedule_check(self) -> None:
+        self._check_at_calls = self._calls + min(max(CHECK_CALLS, self._calls // 10), MOST_CHECK_CALLS)
+        self._checked_at = time.monotonic()
+
+    async def _probe(self, first: bool) -> bool:
+        """No goal prefers starving, but one may well not mind waste, so that pair is asked with the plain goal."""
+        right, starved, wasteful = self.wording.probe(self._rng)
+        own, plain = self._prompt, self._plain_prompt
+        asked = [(own, right), (own, starved), (plain, wasteful), *([(plain, right)] * (plain.frame != own.frame))]
+        questions = [self.wording.describe(outcome) for _, outcome in asked]
+        texts = [prompt.about(question) for (prompt, _), question in zip(asked, questions)]
+        replies = await _together(map(self._ask, texts))
+        if first:
+            # llama.cpp ignores the name that it is asked for, so labels also go by the name that it gives.
+            self.asker = replace(self.asker, served_model=max(reply.model for reply in replies))
+            await self.endpoint.require_room(texts[0], replies[0].prompt_tokens)
+        for (prompt, outcome), question, reply in zip(asked, questions, replies):
+            asker = replace(self.asker, intent=prompt.intent, frame=prompt.frame)
+            self.store.add(asker, TEST, question, outcome.astype("<f4").tobytes(), reply.score, reply.reasoning)
+            if prompt.frame == own.frame and reply.score is not None and not self.trusted:
+                self.anchors.append((outcome, reply.score))
+        pairs = _compare(replies[0], replies[1], "starved"), _compare(replies[3 % len(replies)], replies[2], "wasteful")
+        self._pairs.extend(pairs)
+        self.agreement = sum(pair.agrees for pair in self._pairs) / len(self._pairs)
+        return all(pair.agrees for pair in pairs)
+
+    def _refuse(self, what: str, least: float) -> None:
+        misses = [pair for pair in self._pairs if not pair.agrees]
+        self._test_pairs = WINDOW_PAIRS
+        self.refusals += 1
+        self._suspend(
+            f"the LLM judge {self._settings.llm_model!r} {what}: it got {len(misses)} of {len(self._pairs)} pairs "
+            f"wrong, and must get {least:.0%} right. Last, {misses[-1].remark}. `slotwise labels` shows its reasoning"
+        )
+
+    def _suspend(self, fault: str) -> None:
+        if not self.fault and not self._settings.lockstep:
+            log.warning("not training: %s", fault)
+        self.fault, self.trusted = fault, False
+
+
+def _compare(right: Reply, worse: Reply, name: str) -> Pair:
+    if right.score is None or worse.score is None:
+        dropped = right if right.score is None else worse
+        return Pair(False, f"a reply was dropped ({dropped.reasoning[:120]})", time.time())
+    remark = f"it gave a right outcome {right.score * TOP_SCORE:.0f} and a {name} one {worse.score * TOP_SCORE:.0f}"
+    return Pair(right.score - worse.score >= MARGIN, remark, time.time())
+
+
+async def _together(calls: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
+    """Like gather, but the first error ends the other calls."""
+    tasks = [asyncio.create_task(call) for call in calls]
+    try:
+        return await asyncio.gather(*tasks)
+    finally:
+        for task in tasks:
+            task.cancel()

@@ -1,0 +1,122 @@
+"""The reward model: an ensemble that imitates the judge. It knows features, not problems.
+
+A score is a sigmoid of a sum of hinges, which lie along each feature and along random mixes of them. Only their
+weights are fitted, by Gauss-Newton steps with a prior that learns which hinges matter. That keeps the sharp corner at
+"just enough" and takes milliseconds. The members are draws from the weights' posterior, so they agree where
+labels are dense and part where there are none.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from slotwise.controller.core.messages import Floats
+
+Doubles = NDArray[np.float64]
+
+MEMBERS = 8
+KNOTS = 12
+MIXES = 32
+# The hinges that are kept for scoring, which takes time in proportion.
+KEPT_HINGES = 40
+STEPS = 16
+# The sigmoid reaches this far beyond 0 and 1, so that a label at either end doesn't ask for an infinite weight.
+OVERSHOOT = 0.05
+# A label further off than this many deviations of the noise counts for less (Huber).
+OUTLIER_DEVIATIONS = 1.5
+LEAST_NOISE = 0.01
+# Rows scored at once: few enough to stay in the cache.
+CHUNK_ROWS = 2048
+
+
+class RewardModel:
+    """Fitted once and never changed, so any thread may score with it. The same labels give the same model."""
+
+    def __init__(self, features: list[Floats], scores: Doubles) -> None:
+        rng = np.random.default_rng(0)
+        inputs = np.array(features, np.float64)
+        # Beyond the labels nothing is known, so a trend is not carried on.
+        self._least = inputs.min(axis=1, keepdims=True).astype(np.float32)
+        self._greatest = inputs.max(axis=1, keepdims=True).astype(np.float32)
+        hinges, groups = _hinges(inputs, rng)
+        basis = np.maximum(hinges @ np.vstack([inputs, np.ones(len(scores))]), 0)
+        variances = np.where(groups == len(inputs), 0.02, 0.3)
+        variances[0] = 10
+        weights, _, variances = _fit(basis, scores, groups, variances, STEPS)
+
+        relevance = variances * basis.var(axis=1)
+        relevance[0] = np.inf
+        kept = np.sort(np.argsort(-relevance)[:KEPT_HINGES])
+        weights, covariance, _ = _fit(basis[kept], scores, groups[kept], variances[kept], STEPS // 2)
+        draws = np.linalg.cholesky(covariance) @ rng.standard_normal((len(kept), MEMBERS))
+        self._hinges = hinges[kept].astype(np.float32)
+        self._mean = weights[None].astype(np.float32)
+        self._members = (weights + draws.T).astype(np.float32)
+
+    def score(self, features: list[Floats]) -> Floats:
+        return self._evaluate(features, self._mean)[0]  # type: ignore[no-any-return]
+
+    def disagreement(self, features: list[Floats]) -> Floats:
+        """The members' standard deviation, and 1 more for each feature that lies beyond all the labels."""
+        inputs = np.array(features)
+        unseen = ((inputs < self._least) | (inputs > self._greatest)).sum(axis=0)
+        spread: Floats = self._evaluate(features, self._members).std(axis=0) + unseen
+        return spread
+
+    def _evaluate(self, features: list[Floats], weights: Floats) -> Floats:
+        inputs = np.ones((len(features) + 1, len(features[0])), np.float32)
+        for row, feature, least, greatest in zip(inputs, features, self._least, self._greatest):
+            np.clip(feature, least[0], greatest[0], out=row)
+        sums = np.empty((len(weights), inputs.shape[1]), np.float32)
+        for start in range(0, inputs.shape[1], CHUNK_ROWS):
+            basis = self._hinges @ inputs[:, start : start + CHUNK_ROWS]
+            sums[:, start : start + CHUNK_ROWS] = weights @ np.maximum(basis, np.float32(0), out=basis)
+        scores: Floats = 0.5 + (0.5 + OVERSHOOT) * np.tanh(sums / 2)
+        return scores
+
+
+def _hinges(inputs: Doubles, rng: np.random.Generator) -> tuple[Doubles, NDArray[np.int_]]:
+    """Rows w, for max(w · [features, 1], 0), and the feature that each is about. The first is the constant."""
+    count = len(inputs)
+    deviations = inputs.std(axis=1)
+    per_deviation = np.where(deviations > 1e-4, 1 / np.maximum(deviations, 1e-4), 0)
+    rows, groups = [np.eye(count + 1)[-1]], [-1]
+    for index in np.flatnonzero(per_deviation):
+        values = inputs[index]
+        for knot in np.unique([0, *np.quantile(values, np.linspace(0, 1, KNOTS + 1), method="nearest")]):
+            for sign in (1, -1):
+                if (sign * (values - knot) > 0).any():
+                    row = np.zeros(count + 1)
+                    row[index], row[-1] = 1, -knot
+                    rows.append(sign * per_deviation[index] * row)
+                    groups.append(int(index))
+    directions = rng.standard_normal((MIXES, count)) * (rng.random((MIXES, count)) < 0.4) * per_deviation
+    through = inputs[:, rng.integers(inputs.shape[1], size=MIXES)].T
+    mixes = np.column_stack([directions, -(directions * through).sum(axis=1)])
+    return np.vstack([*rows, mixes]), np.array([*groups, *[count] * MIXES])
+
+
+def _fit(
+    basis: Doubles, scores: Doubles, groups: NDArray[np.int_], variances: Doubles, steps: int
+) -> tuple[Doubles, Doubles, Doubles]:
+    """The weights, their covariance, and each one's prior variance, which is learned with the noise (MacKay's rule)."""
+    reach, noise = 0.5 + OVERSHOOT, 0.1
+    # The first step is taken from the labels themselves, as in any generalised linear model.
+    sums = 2 * np.arctanh(0.8 * (scores - 0.5) / reach)
+    for _ in range(steps):
+        squashed = np.tanh(sums / 2)
+        errors, slopes = scores - 0.5 - reach * squashed, reach / 2 * np.maximum(1 - squashed**2, 0.1)
+        trust = OUTLIER_DEVIATIONS / np.maximum(np.abs(errors) / noise, OUTLIER_DEVIATIONS)
+        scale = np.sqrt(trust) * slopes / noise
+        scaled = basis * scale
+        covariance = np.linalg.inv(scaled @ scaled.T + np.diag(1 / variances))
+        weights = covariance @ (scaled @ (scale * (sums + errors / slopes)))
+        sums = weights @ basis
+
+        determined = np.clip(1 - np.diag(covariance) / variances, 1e-6, 1)
+        errors = scores - 0.5 - reach * np.tanh(sums / 2)
+        noise = max(np.sqrt((trust * errors**2).sum() / max(len(scores) - determined.sum(), 1)), LEAST_NOISE)
+        # A share of its group's variance keeps a hinge in doubt, rather than ruled out, while labels are few.
+        own = np.minimum(weights**2 / determined, 25)
+        shared = (np.bincount(groups + 1, own) / np.maximum(np.bincount(groups + 1), 1))[groups + 1]
+        variances = 0.95 * own + 0.05 * shared + 1e-6
+    return weights, (covariance + covariance.T) / 2, variances
