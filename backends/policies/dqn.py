@@ -20,6 +20,7 @@ Steps = Sequence[Step[SlicingObservation, Blocks]]
 
 # Headroom, in strides. A stride is one block, or more for a slice whose traffic varies by many.
 LEVELS = (-5, -3, -2, -1, 0, 1, 2, 3, 4, 5, 6, 8, 11, 16)
+MOST_HEADROOM = float(LEVELS[-1])
 STRIDE_DEVIATIONS = 0.4
 SIZES = (12, 32, 32, len(LEVELS))
 # What the trainer needs to work out every level's outcome. All are in blocks.
@@ -33,6 +34,8 @@ PRICE_PACE = 0.01
 # The network is not used until it has had this many updates.
 FIRST_UPDATES = 400
 LOSSY_USEFULNESS = 8.0
+# What a block is worth to a full queue, as a share of its weight.
+FULL_QUEUE_PRICE = 1.0
 
 
 class Dqn:
@@ -44,6 +47,7 @@ class Dqn:
         self._seed = context.seed
         self._scheduler = context.problem.scheduler
         self._least_price = LEAST_PRICE * min(self._scheduler.weights)
+        self._greatest_price = GREATEST_PRICE * max(self._scheduler.weights)
         self._contention_price = self._least_price
         self._network: Network | None = None
         delay = spec.control_delay_slots
@@ -57,49 +61,59 @@ class Dqn:
 
     def act(self, observation: SlicingObservation, blocks: int, explore: bool) -> Proposal[Blocks]:
         slices, scheduler = observation.slices, self._scheduler
-        prices = self._prices(slices)
-        urgent = [state.urgent for state in slices]
-        # Where even the most headroom would ask for nothing, there is nothing to choose.
-        at_risk = [index for index, state in enumerate(slices) if state.urgent + LEVELS[-1] * _stride(state) > 0]
-        if self._network is None:
-            return Proposal(
-                scheduler.spread(slices, scheduler.serve(slices, urgent, scheduler.floors, blocks), blocks), prices
-            )
-        if at_risk:
+        urgent, at_risk = [], []
+        for index, state in enumerate(slices):
+            urgent.append(state.urgent)
+            if _at_risk(state):
+                at_risk.append(index)
+        contention_price = self._contention_price
+        if at_risk and self._network:
+            prices = self._prices(slices, contention_price)
             costs = self._network([self.features(index, slices[index], prices[index]) for index in at_risk])
+            claimed = 0
             for index, level in zip(at_risk, costs.argmin(1).tolist()):
-                urgent[index] = round(urgent[index]) + round(LEVELS[level] * _stride(slices[index]))
-        contended = sum([claim for claim in urgent if claim > 0]) > blocks
-        self._contention_price = min(
-            max(self._contention_price * (1 + PRICE_PACE if contended else 1 - PRICE_PACE), self._least_price),
-            GREATEST_PRICE * max(scheduler.weights),
-        )
+                urgent[index] = claim = round(urgent[index]) + round(LEVELS[level] * _stride(slices[index]))
+                if claim > 0:
+                    claimed += claim
+            if claimed > blocks and contention_price < self._greatest_price:
+                self._contention_price *= 1.0 + PRICE_PACE
+            elif contention_price > self._least_price:
+                self._contention_price *= 1.0 - PRICE_PACE
         needed = scheduler.serve(slices, urgent, scheduler.floors, blocks)
-        return Proposal(scheduler.spread(slices, needed, blocks), prices, needed)
+        return Proposal(scheduler.spread(slices, needed, blocks), contention_price, needed if self._network else None)
 
-    def _prices(self, slices: Sequence[SliceState]) -> list[float]:
+    def _prices(self, slices: Sequence[SliceState], contention_price: float) -> list[float]:
         """What a block is worth to each slice's neighbours, as a share of what it is worth to the slice."""
-        worths = [weight * state.efficiency for weight, state in zip(self._scheduler.weights, slices)]
-        pressed = [worth * (state.pressure + state.pressure**8) / 2 for worth, state in zip(worths, slices)]
-        *_, second, first = sorted([self._contention_price, self._contention_price, *pressed])
-        return [min((second if own == first else first) / worth, GREATEST_PRICE) for own, worth in zip(pressed, worths)]
+        weights = self._scheduler.weights
+        first = second = contention_price
+        neediest = None
+        for weight, state in zip(weights, slices):
+            worth = weight * state.efficiency * (state.pressure + state.pressure**8) * 0.5 * FULL_QUEUE_PRICE
+            if worth > first:
+                first, second, neediest = worth, first, state
+            elif worth > second:
+                second = worth
+        return [
+            min((second if state is neediest else first) / (weight * state.efficiency), GREATEST_PRICE)
+            for weight, state in zip(weights, slices)
+        ]
 
     def features(self, index: int, state: SliceState, price: float) -> tuple[float, ...]:
         """Amounts are in deviations of the slice's arrivals, so that one network fits slices of any size."""
-        per = 1 / (state.deviation + 0.5)
-        mean, squash = state.mean, math.asinh
+        per = 1.0 / (state.deviation + 0.5)
+        mean, base, squash = state.mean, round(state.urgent), math.asinh
         return (
             squash((state.arrivals - mean) * per),
             squash((state.recent - mean) * per),
-            squash(round(state.urgent) * per),
-            squash((state.forecast - round(state.urgent)) * per),
+            squash(base * per),
+            squash((state.forecast - base) * per),
             squash(state.waiting * per),
             squash(state.backlog * per),
             squash((state.newest - mean) * per),
             squash(mean * per),
-            2 * per * _stride(state),
+            2.0 * per * _stride(state),
             *self._tightness[index],
-            math.log(price + LEAST_PRICE) / 2 + 1.5,
+            math.log(price + LEAST_PRICE) * 0.5 + 1.5,
         )
 
     def usefulness(self, steps: Steps) -> float:
@@ -107,20 +121,18 @@ class Dqn:
         return LOSSY_USEFULNESS if steps[0].after.qos_lost or steps[1].after.qos_lost else 1.0
 
     def sample(self, steps: Steps) -> list[list[float]]:
-        step = steps[0]
-        rows = []
-        for index, (before, after) in enumerate(zip(step.before.slices, step.after.slices)):
-            stride = _stride(before)
-            if before.urgent + LEVELS[-1] * stride > 0 or (not rows and index == len(step.memo) - 1):
-                weight, price = self._scheduler.weights[index], step.memo[index]
-                needed, queued = hindsight([later.after.slices[index] for later in steps])
-                rows.append(
-                    [
-                        *self.features(index, before, price),
-                        *outcome(after, weight, loss_cost=weight, idle_cost=weight * price),
-                        *(needed, queued, round(before.urgent), stride),
-                    ]
-                )
+        """A row for each slice that had a choice to make; in a quiet slot, one for the slice nearest to having one."""
+        step, rows = steps[0], []
+        slices = step.before.slices
+        prices = self._prices(slices, step.memo)
+        at_risk = [index for index, state in enumerate(slices) if _at_risk(state)]
+        for index in at_risk or [max(range(len(slices)), key=lambda index: slices[index].pressure)]:
+            before, weight, price = slices[index], self._scheduler.weights[index], prices[index]
+            needed, queued = hindsight([later.after.slices[index] for later in steps])
+            result = outcome(step.after.slices[index], weight, loss_cost=weight, idle_cost=weight * price)
+            rows.append(
+                [*self.features(index, before, price), *result, needed, queued, round(before.urgent), _stride(before)]
+            )
         return rows
 
     def load(self, weights: Arrays) -> None:
@@ -152,6 +164,11 @@ def hindsight(states: Sequence[SliceState]) -> tuple[float, float]:
     return min(max(needed, 0), queued), queued
 
 
+def _at_risk(state: SliceState) -> bool:
+    """False where even the most headroom would ask for nothing, so that there is nothing to choose."""
+    return state.urgent > -MOST_HEADROOM or state.urgent > -MOST_HEADROOM * STRIDE_DEVIATIONS * state.deviation
+
+
 def _stride(state: SliceState) -> float:
     stride = state.deviation * STRIDE_DEVIATIONS
-    return stride if stride > 1 else 1.0
+    return stride if stride > 1.0 else 1.0

@@ -66,6 +66,7 @@ class Cell:
         self._policy_source = Source.RULE if policy_name == "rule" else Source.POLICY
         self._guarded = self.learning is not None and self.learning.guarded
         self._delay = self.spec.control_delay_slots
+        self._most_learning_blocks = problem.blocks - problem.floor_blocks
         self._sequence = SlotSequence(self.spec.slot_modulus)
         # Decisions whose slot has not been reported yet, one for each coming slot, with what they were made from.
         self._pending: deque[tuple[Any, Decision[Any], Any]] = deque()
@@ -97,6 +98,8 @@ class Cell:
         self._source, self._memo = Source.LEARNING_SLOT, None
         wanted = max(self.experience.wanted_blocks() - self._blocks_in_flight, 0)
         allocation, learning_blocks = self.plane.share(observation, wanted, self._propose)
+        if not 0 <= learning_blocks <= self._most_learning_blocks:
+            learning_blocks = min(max(learning_blocks, 0), self._most_learning_blocks)
         feasible = problem.guard(allocation, learning_blocks)
         source = self._source if feasible is allocation else Source.GUARD
 
@@ -166,10 +169,14 @@ class Cell:
     def _act(self, policy: Policy[Any, Any], observation: Any, blocks: int, explore: bool) -> Proposal[Any] | None:
         try:
             return policy.act(observation, blocks, explore)
-        except Exception as error:  # Anyone can install a policy, and the cell must get a decision all the same.
-            self.policy_failures += 1
-            self.last_policy_failure = repr(error)
+        except Exception as error:
+            self._note_failure(error)
             return None
+
+    def _note_failure(self, error: Exception) -> None:
+        """Anyone can install a policy, and the cell must get a decision whatever that does."""
+        self.policy_failures += 1
+        self.last_policy_failure = repr(error)
 
     def _skip(self, distance: int) -> None:
         """After a gap, no earlier decision can be joined with its outcome, so none becomes a sample."""
@@ -191,11 +198,10 @@ class Cell:
         if decision.apply_slot != report.slot:
             return
         self.overridden += self.problem.applied(report) != decision.allocation
-        experience = self.experience
         paid_blocks = min(report.learning_blocks, decision.learning_blocks)
         if paid_blocks:
             self.learning_blocks_applied += paid_blocks
-            experience.pay(paid_blocks)
+            self.experience.pay(paid_blocks)
             if after.qos_lost:
                 # An upper estimate: had they gone to the users, the blocks would have saved their share of the offer.
                 self.learning_qos_lost += min(after.qos_lost, after.qos_offered * paid_blocks / self.problem.blocks)
@@ -206,12 +212,19 @@ class Cell:
         steps.append(Step(before, decision, memo, after))
         if len(steps) <= policy.horizon_slots or steps[0].memo is None or self.mode is Mode.FROZEN:
             return
-        fill = len(experience) / self.plane.queue_samples
-        weight = self.plane.admit(policy.usefulness(steps), fill) if fill < 1 else 0
+        try:
+            self._offer_sample(policy)
+        except Exception as error:
+            self._note_failure(error)
+
+    def _offer_sample(self, policy: LearningPolicy[Any, Any]) -> None:
+        experience, plane = self.experience, self.plane
+        fill = len(experience) / plane.queue_samples
+        weight = plane.admit(policy.usefulness(self._steps), fill) if fill < 1.0 else 0.0
         if not weight:
             experience.rejected += 1
-        elif rows := policy.sample(steps):
-            send = experience.add if self.plane.in_band else experience.forward
+        elif rows := policy.sample(self._steps):
+            send = experience.add if plane.in_band else experience.forward
             send(policy.layout.encode(rows, weight))
 
 

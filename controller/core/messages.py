@@ -1,8 +1,10 @@
 """The values that travel along the slot path. `A` is a problem's allocation and `O` its observation."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
+from itertools import chain
+from operator import attrgetter
 from typing import Any, Generic, Protocol, TypeVar
 
 import numpy as np
@@ -77,6 +79,26 @@ class Step(Generic[O, A]):
 class Weights:
     version: int
     arrays: Arrays
+
+
+class Columns:
+    """Checks the sequences of a report against the lengths that they must have."""
+
+    def __init__(self, lengths: Mapping[str, int]) -> None:
+        self._lengths = lengths
+        self._counts = list(lengths.values())
+        self._read = attrgetter(*lengths)
+
+    def check(self, report: Report) -> None:
+        columns = self._read(report)
+        if [*map(len, columns)] == self._counts:
+            for value in chain(*columns):
+                if not 0.0 <= value <= MAX_AMOUNT:
+                    break
+            else:
+                return
+        for (field, count), values in zip(self._lengths.items(), columns):
+            check_amounts(field, values, count)
 
 
 def check_amounts(field: str, values: Sequence[float], count: int) -> None:

@@ -14,18 +14,19 @@ from slotwise.controller.problems.slicing.spec import SliceSpec, SlicingReport, 
 
 class Queue:
     __slots__ = (
-        "_cohorts", "_drops_oldest", "_expiry", "_limit", "_qos", "_slot",
+        "_cohorts", "_drops_oldest", "_expiry", "_grace", "_limit", "_qos", "_slot",
         "backlog", "lost", "offered", "qos_lost", "served",
     )  # fmt: skip
 
     def __init__(self, spec: SliceSpec, block_bytes: float) -> None:
         self._limit = math.inf if spec.queue_limit_bytes is None else spec.queue_limit_bytes / block_bytes
-        self._expiry = math.inf if spec.expiry_slots is None else spec.expiry_slots
+        self._expiry = math.inf if spec.expiry_slots is None else float(spec.expiry_slots)
         self._drops_oldest = spec.drops_oldest
         self._qos = spec.qos_table()
+        self._grace = math.inf if spec.grace_slots is None else float(spec.grace_slots)
         # [arrival slot, packets], oldest first.
         self._cohorts: deque[list[float]] = deque()
-        self._slot = 0
+        self._slot = 0.0
         self.backlog = self.offered = self.served = self.lost = self.qos_lost = 0.0
 
     def preload(self, packets_by_age: Sequence[float]) -> None:
@@ -35,8 +36,8 @@ class Queue:
 
     def step(self, arrivals: float, capacity: float) -> tuple[float, float, float, float, float]:
         """Run one slot. Returns packets served and lost, and the least, mean and greatest latency."""
-        self._slot = slot = self._slot + 1
-        cohorts = self._cohorts
+        self._slot = slot = self._slot + 1.0
+        cohorts, arrivals, capacity = self._cohorts, float(arrivals), float(capacity)
         self.offered += arrivals
         backlog = self.backlog + arrivals
         lost = 0.0
@@ -52,7 +53,6 @@ class Queue:
 
         served = waited = late = latency = longest = 0.0
         if capacity and cohorts:
-            qos, last = self._qos, len(self._qos) - 1
             longest = slot - cohorts[0][0]
             while capacity and cohorts:
                 head = cohorts[0]
@@ -65,14 +65,15 @@ class Queue:
                 capacity -= packets
                 served += packets
                 waited += packets * latency
-                late += packets * (1 - qos[int(latency) if latency < last else last])
+                if latency > self._grace:
+                    late += packets * (1.0 - self._qos[min(int(latency), len(self._qos) - 1)])
         backlog -= served
         while cohorts and slot - cohorts[0][0] >= self._expiry:
             expired = cohorts.popleft()[1]
             lost += expired
             backlog -= expired
 
-        self.backlog = backlog if cohorts and backlog > 0 else 0.0
+        self.backlog = backlog if cohorts and backlog > 0.0 else 0.0
         self.served += served
         self.lost += lost
         self.qos_lost += lost + late

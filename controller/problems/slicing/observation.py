@@ -1,6 +1,7 @@
 """What the controller knows of each slice, worked out from as little as backlog and served bytes.
 
-A queue is FIFO, so its backlog and the history of its arrivals give the age of everything in it.
+A queue is FIFO, so its backlog and the history of its arrivals give the age of everything in it. Constants are
+written as floats on purpose: CPython has a fast path only for operands of the same type.
 """
 
 import copy
@@ -12,10 +13,11 @@ from dataclasses import dataclass
 from slotwise.controller.problems.slicing.spec import SliceSpec, SlicingReport
 
 # Traffic statistics forget at this pace; the recent level, much faster.
-MEMORY_SLOTS = 1024
-RECENT_SLOTS = 16
+SLOWEST_PACE = 1 / 1024
+RECENT_PACE = 1 / 16
 # The margin of a slice that has neither a deadline nor a queue limit.
 BOUNDLESS = 1e9
+REBASE_PACKETS = 1e7
 
 
 @dataclass(slots=True)
@@ -75,7 +77,7 @@ class SliceObserver:
         self._now = 0
         self._backlog = 0.0
         self._head_age = 0
-        self._slots = 0
+        self._pace = 1.0
         self._arrivals = self._mean = self._recent = self._variance = self._covariance = 0.0
         self._efficiency = 1.0
 
@@ -120,20 +122,24 @@ class SliceObserver:
                 # A full queue hides its arrivals, so assume the usual ones.
                 lost += max(self._mean - (backlog - previous + served + expired), 0.0)
         arrivals = backlog - previous + served + lost if follows else self._mean
-        if arrivals < 0:
+        if arrivals < 0.0:
             arrivals = 0.0
         admitted = arrivals - lost + expired if lost > expired and not self._drops_oldest else arrivals
-        if admitted > 0:
+        if admitted > 0.0:
             total += admitted
         self._now = now = (before + 1) % len(accepted)
         accepted[now] = total
+        if not now and total > REBASE_PACKETS:
+            # Only differences matter, and they would lose precision over the months.
+            accepted[:] = array("d", [count - total for count in accepted])
+            total = 0.0
         self._backlog = backlog
 
         if efficiency is None:
             efficiency = self._efficiency
             # Served bytes show what a block carries only if the queue could have filled more, or if they are high.
-            if applied and (previous > served or lost > 0 or served > efficiency * applied):
-                efficiency += (served / applied - efficiency) / 8
+            if applied and (previous > served or lost > 0.0 or served > efficiency * applied):
+                efficiency += (served / applied - efficiency) * 0.125
         self._efficiency = efficiency = efficiency if efficiency > 1e-3 else 1e-3
 
         late = 0.0
@@ -148,19 +154,19 @@ class SliceObserver:
         # Arrivals as an AR(1) process.
         mean = self._mean
         if follows:
-            if self._slots < MEMORY_SLOTS:
-                self._slots += 1
-            pace = 1 / self._slots
+            pace = self._pace
+            if pace > SLOWEST_PACE:
+                self._pace = pace / (1.0 + pace)
             self._mean = mean = mean + (arrivals - mean) * pace
             surprise = arrivals - mean
             self._variance += (surprise * surprise - self._variance) * pace
             self._covariance += (surprise * (self._arrivals - mean) - self._covariance) * pace
-            self._recent += (arrivals - self._recent) / RECENT_SLOTS
+            self._recent += (arrivals - self._recent) * RECENT_PACE
             self._arrivals = arrivals
         variance = self._variance
         persistence = self._covariance / (variance * 1.001 + 1e-9)
-        if not 0 < persistence < 0.999:
-            persistence = 0.0 if persistence <= 0 else 0.999
+        if not 0.0 < persistence < 0.999:
+            persistence = 0.0 if persistence <= 0.0 else 0.999
         excess = (arrivals - mean) * persistence
         forecast = mean + excess
         waiting, promised = backlog, 0.0
@@ -168,10 +174,10 @@ class SliceObserver:
             fade = persistence**delay
             forecast = mean + excess * fade
             promised = sum(in_flight) * efficiency
-            waiting += delay * mean + excess * (1 - fade) / (1 - persistence) - promised
+            waiting += delay * mean + excess * (1.0 - fade) / (1.0 - persistence) - promised
 
         # Room is needed for the arrivals of the slot after, since they come before its service.
-        urgent = waiting + 2 * forecast - limit
+        urgent = waiting + 2.0 * forecast - limit
         margin = limit - backlog - served
         pressure = waiting / limit
         if grace is not None:
@@ -184,22 +190,22 @@ class SliceObserver:
                 due = backlog - total + accepted[now - seen] - promised
                 if not self._soft and due > (cohort := accepted[now - seen] - accepted[now - seen - 1]):
                     due = cohort
-                if waiting > 0:
-                    ripeness = waiting / (waiting - due) if due < 0 else 1.0
+                if waiting > 0.0:
+                    ripeness = waiting / (waiting - due) if due < 0.0 else 1.0
                     if ripeness > pressure:
                         pressure = ripeness
             else:
                 if not self._soft and waiting > grace * forecast:
                     waiting = grace * forecast
-                due = forecast + waiting if waiting > 0 else forecast
+                due = forecast + waiting if waiting > 0.0 else forecast
             if due > urgent:
                 urgent = due
-        if waiting < 0:
+        if waiting < 0.0:
             waiting = pressure = 0.0
         if urgent > waiting + forecast:
             urgent = waiting + forecast
 
-        per = 1 / efficiency
+        per = 1.0 / efficiency
         return SliceState(
             applied,
             efficiency,
@@ -218,7 +224,7 @@ class SliceObserver:
             forecast * per,
             waiting * per,
             urgent * per,
-            pressure if pressure < 1 else 1.0,
+            pressure if pressure < 1.0 else 1.0,
         )
 
     def _oldest_age(self, packets: float) -> int:

@@ -5,7 +5,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import ClassVar
 
-from slotwise.controller.core.messages import Floats, Proposal, check_amounts
+from slotwise.controller.core.messages import Columns, Floats, Proposal
 from slotwise.controller.errors import ReportError
 from slotwise.controller.problems.slicing import outcome
 from slotwise.controller.problems.slicing.link import Link
@@ -33,7 +33,7 @@ class Slicing:
         self.floor_blocks = sum(self.scheduler.floors)
         self._observers = [SliceObserver(part, spec.block_bytes, spec.control_delay_slots) for part in spec.slices]
         count = len(spec.slices)
-        self._columns = {
+        lengths = {
             "applied_blocks": count,
             "backlog_bytes": count,
             "served_bytes": count,
@@ -43,6 +43,7 @@ class Slicing:
             "max_latency_slots": count * spec.reports_latency_range,
             "block_bytes": count * spec.reports_block_bytes,
         }
+        self._columns = Columns(lengths)
         self._latest: list[SliceState] = []
         self._asked = [0] * count
         # By slice: blocks applied, then packets served and lost, then weighted QoS lost.
@@ -51,10 +52,7 @@ class Slicing:
     def check(self, report: SlicingReport) -> None:
         if not isinstance(report, SlicingReport):
             raise ReportError("slicing", "this is a slicing cell, so it needs a slicing report")
-        for field, count in self._columns.items():
-            values = getattr(report, field)
-            if count or len(values):
-                check_amounts(field, values, count)
+        self._columns.check(report)
         if not 0 <= report.learning_blocks <= self.blocks:
             raise ReportError("learning_blocks", f"must be from 0 to {self.blocks}; got {report.learning_blocks}")
         if (used := sum(report.applied_blocks) + report.learning_blocks) > self.blocks:
