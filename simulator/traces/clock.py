@@ -8,6 +8,7 @@ import numpy as np
 
 from slotwise.controller.errors import needs_extra
 from slotwise.simulator.traces.column import Column, Floats, arrow, compute
+from slotwise.simulator.traces.formats import BITBRAINS, Format
 from slotwise.simulator.traces.table import Table
 
 DAY_SECONDS = 86_400
@@ -23,12 +24,14 @@ UNIT_SECONDS = {
 TIME_OF_DAY = r"(?i)^(?P<h>\d+):(?P<m>[0-5]\d)(?::(?P<s>[0-6]\d(?:\.\d+)?))?\s*(?P<half>[ap]m)?z?$"
 # Wireshark's "seconds with hours and minutes".
 DURATION = r"^-?\s*(?:(?P<h>\d+)h\s*)?(?:(?P<m>\d+)m\s*)?(?P<s>\d+(?:\.\d+)?)\s*s$"
+# The years 2000 to 2049, as a spreadsheet counts days.
+SERIAL_DAYS = (36_526, 54_789)
 NOT_A_TIME = "which is not a time like the other rows'; write seconds, 13:45:10.25 or 2024-01-31 13:45:10.25"
 
 
-def read_seconds(table: Table, unit_seconds: float = 1.0) -> Floats:
-    """NaN where the time is missing. `unit_seconds` is for plain numbers whose size and title give no unit."""
-    column = table.columns.get("time") or table.columns["date"]
+def read_seconds(table: Table) -> Floats:
+    """NaN where the time is missing."""
+    column = table.columns.get("time") or table.columns.get("date") or table.columns["start"]
     present = ~column.missing()
     if not present.any():
         column.refuse(~present, "and no other row has a time either; fill the column or delete it")
@@ -37,7 +40,7 @@ def read_seconds(table: Table, unit_seconds: float = 1.0) -> Floats:
         if sample.matches(r"^\d\d?\.\d\d?\.\d{4}$").all():
             return _dates(column)
         values = column.numbers()
-        return values * _unit(column.title, float(np.nanmedian(values)), unit_seconds)
+        return values * _unit(column, values, table.format)
     column = column.rewritten(r"(:\d\d|^[\dhms -]+),(\d)", r"\1.\2")
     if sample.matches(r"\ds$").mean() >= 0.5:
         return _sexagesimal(column, DURATION) * np.where(column.matches("^-"), -1, 1)
@@ -52,13 +55,23 @@ def read_seconds(table: Table, unit_seconds: float = 1.0) -> Floats:
     return seconds
 
 
-def _unit(title: str, typical: float, default: float) -> float:
-    """Unix time shows its unit by its size, whatever the title says: Bitbrains' "[ms]" column holds seconds."""
+def _unit(column: Column, values: Floats, of_format: Format) -> float:
+    low, high = np.nanquantile(values, [0.05, 0.95])
+    # Unix time shows its unit by its size, whatever the title says.
     for unit in (1.0, 1e-3, 1e-6, 1e-9):
-        if 9e8 < typical * unit < 4e9:
+        if low * unit > 9e8 and high * unit < 4e9:
             return unit
-    last_word = re.findall("[a-zµ]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", title).lower())[-1]
-    return next((unit for names, unit in UNIT_SECONDS.items() if re.fullmatch(names, last_word)), default)
+    word = re.findall("[a-zµ]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", column.title).lower())[-1]
+    titled = next((unit for names, unit in UNIT_SECONDS.items() if re.fullmatch(names, word)), None)
+    if known := (None if of_format is BITBRAINS else titled) or of_format.time_unit_seconds:
+        return known
+    if low >= SERIAL_DAYS[0] and high < SERIAL_DAYS[1]:
+        if word in ("date", "datetime"):
+            return DAY_SECONDS
+        column.refuse(
+            values > 0, "which could be seconds or a spreadsheet's date; call the column 'Time (s)' or 'Time (days)'"
+        )
+    return 1.0
 
 
 def _sexagesimal(column: Column, pattern: str) -> Floats:
@@ -102,16 +115,17 @@ def _dates(column: Column) -> Floats:
 
 
 def _spellings(example: str) -> list[str]:
-    """The formats that a date could have: two, where day and month are both numbers in front."""
+    """The formats that a date could have: two for 01/02/2024. With dots, the day is always first."""
     from pandas.tseries.api import guess_datetime_format
 
     if numeric := re.match(r"\d\d?([-/.])\d\d?\1(\d{4}|\d\d)\b(,?\s*)", example):
         mark, year, gap = numeric.groups()
+        orders = [("%d", "%m")] if mark == "." else [("%d", "%m"), ("%m", "%d")]
         clock = example[numeric.end() :]
         half = re.search(r"(?i)(\s*)[ap]m$", clock)
         fields = ["%I" if half else "%H", "%M", "%S"][: clock.count(":") + 1] if clock else []
         rest = ":".join(fields) + (".%f" if "." in clock else "") + (f"{half[1]}%p" if half else "")
         year = "%Y" if len(year) == 4 else "%y"
-        return [mark.join([*order, year]) + gap + rest for order in (("%d", "%m"), ("%m", "%d"))]
+        return [mark.join([*order, year]) + gap + rest for order in orders]
     with warnings.catch_warnings(action="ignore"):
         return [guess_datetime_format(example) or "mixed"]

@@ -15,7 +15,7 @@ GAP_PERIODS = 1.5
 
 def read_log(table: Table) -> Recording:
     time, rate = table.columns["time"], table.columns["rate"]
-    seconds = read_seconds(table, unit_seconds=1e-3)
+    seconds = read_seconds(table)
     # srsRAN's own dl_brate is in bit/s.
     bits = rate.numbers() * (1 if name_key(rate.title) == "dlbrate" else 1e6)
     rate.refuse((bits < 0) | (bits > MAX_BITS_PER_SECOND), "which is no link's rate; correct it or delete the row")

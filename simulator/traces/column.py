@@ -66,13 +66,13 @@ class Column:
         """NaN where a value is missing. A percent sign is dropped. In a `whole` column 1,500 and 1.500 are 1500."""
         try:
             values = np.asarray(compute.cast(self.cells, arrow.float64()))
-            if whole and (values % 1 > 0).any():
+            if whole and (np.floor(values) < values).any():
                 values = self._respelled(whole)
         except arrow.ArrowInvalid:
             values = self._respelled(whole)
         self.refuse(np.isinf(values), "which is not a finite number; correct it or delete the row")
         if whole:
-            self.refuse(values % 1 > 0, "which is not a whole number; correct it or delete the row")
+            self.refuse(np.floor(values) < values, "which is not a whole number; correct it or delete the row")
         return values
 
     def _respelled(self, whole: bool) -> Floats:

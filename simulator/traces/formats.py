@@ -16,11 +16,13 @@ class Format:
     roles: Mapping[str, Sequence[str]]
     # A header is of this format if it has every role of one of these sets.
     needs: Sequence[set[str]]
+    # The unit of a time that is a plain number, where the publisher fixes it.
+    time_unit_seconds: float | None = None
 
 
 TIME_UNIT = "(s|secs?|seconds|ms|millis|milliseconds|us|ns|min|minutes|h|hours|days|utc)?"
 TIME = (f"(timestamp|time|datetime|epoch|ts|t){TIME_UNIT}", "seconds|minutes|hours")
-USED = "(util|utili[sz]ation|usage|used|use|load|demand|requests?|requested)?"
+USED = "(util|utili[sz]ation|usage|used|use|load|demand|requests?|requested)?(avg|average|mean)?"
 SHARE = "(percent|percentage|pct|fraction|frac|share|ratio)?"
 CAPACITY = "(capacity|total|limit)(provisioned)?"
 CPU, CPU_UNIT = "(v?cpus?|cores?)", "(cores|millicores|[mg]hz)?"
@@ -53,6 +55,7 @@ COLOSSEUM = Format(
     "traffic",
     {"time": TIME, "rate": ("txbratedownlink(mbps)?", "dlbrate"), "user": ("imsi",)},
     [{"time", "rate"}],
+    time_unit_seconds=1e-3,
 )
 BITBRAINS = Format(
     "Bitbrains trace",
@@ -67,6 +70,8 @@ BITBRAINS = Format(
         "bandwidth out": ("networktransmittedthroughputkbs",),
     },
     [{"cpu", "cpu capacity"}, {"memory", "memory capacity"}],
+    # Whatever its title, "Timestamp [ms]", says.
+    time_unit_seconds=1.0,
 )
 ALIBABA = Format(
     "Alibaba usage trace",
@@ -80,6 +85,7 @@ ALIBABA = Format(
         "bandwidth out": ("netout",),
     },
     [{"cpu", "memory", "bandwidth"}, {"cpu", "memory", "machine"}],
+    time_unit_seconds=1.0,
 )
 PLAIN = Format(
     "CSV of demand",
@@ -87,7 +93,7 @@ PLAIN = Format(
     {
         "time": TIME,
         "date": ("date",),
-        "start": ("starttime",),
+        "start": (f"start(time)?{TIME_UNIT}",),
         "machine": ("(service|container|pod|machine|host|node|server|instance|vm)(id|name)?",),
         "cpu": (f"{CPU}{USED}(percent|pct)", f"cpu{USED}{SHARE}", f"{CPU}{USED}{SHARE}{CPU_UNIT}"),
         "cpu capacity": (f"{CPU}{CAPACITY}{CPU_UNIT}",),
@@ -111,10 +117,10 @@ def name_key(title: str) -> str:
     return re.sub(r"[^a-z0-9]", "", title.lower().replace("%", "percent").replace("µ", "u"))
 
 
-def recognise(titles: Sequence[str]) -> tuple[Format, dict[str, int]] | None:
+def recognise(titles: Sequence[str], wanted: Kind) -> tuple[Format, dict[str, int]] | None:
     """The format of this header, and the position of each role that it has."""
     keys = {name_key(title): place for place, title in reversed(list(enumerate(titles)))}
-    for candidate in FORMATS:
+    for candidate in sorted(FORMATS, key=lambda each: each.kind != wanted):
         places = {}
         for role, patterns in candidate.roles.items():
             for pattern in patterns:
@@ -129,6 +135,6 @@ def recognise(titles: Sequence[str]) -> tuple[Format, dict[str, int]] | None:
 def headless_names(row: Sequence[str]) -> list[str] | None:
     """The titles of a published file that has none, if this is one of its rows."""
     for prefix, names in (("m", _MACHINE_USAGE), ("c", _CONTAINER_USAGE)):
-        if len(row) == len(names) and re.fullmatch(rf"{prefix}_\d+", row[0]):
+        if len(row) >= len(names) and not any(row[len(names) :]) and re.fullmatch(rf"{prefix}_\d+", row[0]):
             return names
     return None

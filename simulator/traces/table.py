@@ -26,8 +26,11 @@ MAX_LINE_CHARS = 65_536
 CHUNK_CHARS = 4 << 20
 SEPARATORS = ",;\t| "
 PCAP = (b"\xd4\xc3\xb2\xa1", b"\xa1\xb2\xc3\xd4", b"\x4d\x3c\xb2\xa1", b"\xa1\xb2\x3c\x4d", b"\x0a\x0d\x0d\x0a")
-# A row of only these is empty. A row that starts with # is a comment.
+# A row of only these is empty.
 BLANK = SEPARATORS + '"\n'
+# Lines that are not data: a comment (but not a spreadsheet's #N/A or #REF!), a Markdown fence, a row of totals.
+ASIDE = r'(#(?!N/A|[A-Z/0]+[!?])|```|"?(?i:(grand )?totals?|sum|average|mean):?"?[,;\t|])'
+ASIDE_LINE, ASIDE_WITHIN = re.compile(ASIDE), re.compile(f"\n{ASIDE}")
 
 Shrink = Mapping[str, Callable[[Any], Any]]
 
@@ -58,7 +61,7 @@ class _Header:
 def read_table(path: Path, kind: Kind, shrink: Shrink | None = None) -> Table:
     """`shrink` maps a role to a function that reduces its cells as they are read, to save memory."""
     with _text_of(path, kind) as text:
-        header, rest = _find_header(path, text)
+        header, rest = _find_header(path, text, kind)
         if header.format.kind != kind:
             raise wrong_kind(path, header.format.name, kind)
         parts: dict[str, list[Any]] = {role: [] for role in header.places}
@@ -110,18 +113,18 @@ def _next_line(path: Path, text: IO[str]) -> str:
     return line
 
 
-def _find_header(path: Path, text: IO[str]) -> tuple[_Header, str]:
+def _find_header(path: Path, text: IO[str], kind: Kind) -> tuple[_Header, str]:
     """The first line that names a format's columns, and the text that was read beyond it."""
     lines = [_next_line(path, text) for _ in range(HEADER_WITHIN_LINES)]
     found = []
     for number, line in enumerate(lines, 1):
-        below = next((each for each in lines[number:] if each.strip(BLANK) and not each.startswith("#")), "")
+        below = next((each for each in lines[number:] if each.strip(BLANK) and not ASIDE_LINE.match(each)), "")
         for separator in SEPARATORS:
             titles = [title.strip() for title in _split(line.lstrip("#"), separator)]
             supplied = headless_names(titles)
             # Spaces also separate the words of a title above the table, so then the row below must agree.
             fits = len(_split(below, separator)) == len(titles)
-            if (match := recognise(supplied or titles)) and (fits or separator != " "):
+            if (match := recognise(supplied or titles, kind)) and (fits or separator != " "):
                 header = _Header(match[0], separator, supplied or titles, match[1], number - bool(supplied))
                 found.append(((len(header.places), fits, bool(re.search(r"\d", below)), -number), header))
     if not found:
@@ -133,6 +136,7 @@ def _find_header(path: Path, text: IO[str]) -> tuple[_Header, str]:
             f"{shown[:100]!r}. Traffic needs the columns Time and Length (Wireshark), or Timestamp and "
             "tx_brate downlink [Mbps] (Colosseum); demand needs cpu, memory or bandwidth"
         )
+    # A title such as "CPU load" can pass for a header too. The real one knows more columns, and has data under it.
     header = max(found, key=lambda each: each[0])[1]
     keys = [name_key(title) for title in header.titles]
     for place in header.places.values():
@@ -186,7 +190,12 @@ def _all_equal(cells: Sequence[Any], texts: Sequence[str]) -> NDArray[np.bool_]:
 
 def _regular(chunk: str, count: int, header: _Header) -> list[Any] | None:
     """Arrow is several times faster than the csv module, but takes only one full row to each line."""
-    if header.separator == " " or chunk.startswith("#") or "\n#" in chunk or f'{header.separator} "' in chunk:
+    if (
+        header.separator == " "
+        or ASIDE_LINE.match(chunk)
+        or ASIDE_WITHIN.search(chunk)
+        or f'{header.separator} "' in chunk
+    ):
         return None
     wanted = [str(place) for place in header.places.values()]
     try:
@@ -202,7 +211,7 @@ def _regular(chunk: str, count: int, header: _Header) -> list[Any] | None:
 
 
 def _irregular(path: Path, chunk: str, done: int, header: _Header) -> tuple[NDArray[np.int32], list[Any]]:
-    source = ("\n" if line.startswith("#") else line for line in io.StringIO(chunk))
+    source = ("\n" if ASIDE_LINE.match(line) else line for line in io.StringIO(chunk))
     # The empty line at the end is swallowed only by a quote that never closes.
     reader = csv.reader(chain(source, ["\n"]), delimiter=header.separator, skipinitialspace=True)
     width, places = len(header.titles), list(header.places.values())

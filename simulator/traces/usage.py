@@ -2,6 +2,7 @@
 
 import re
 from pathlib import Path
+from unicodedata import normalize
 
 import numpy as np
 
@@ -29,7 +30,7 @@ def read_usage(path: Path) -> Demand:
     timed = "time" in table.columns or "date" in table.columns
     # Rows with a start and no clock are requests: those that come together, or from different machines, all count.
     requests = "start" in table.columns and not timed
-    times = read_seconds(table) if timed else _starts(table) if requests else np.arange(table.rows, dtype=np.float64)
+    times = read_seconds(table) if timed or requests else np.arange(table.rows, dtype=np.float64)
     rows = np.flatnonzero(~np.isnan(times + values.sum(axis=0)))
     if not len(rows):
         raise InputError(f"{path}: no row is complete in {table.describe()}; fill or delete the sparse column")
@@ -53,10 +54,6 @@ def read_usage(path: Path) -> Demand:
     return Demand(found.get("cpu"), found.get("memory"), found.get("bandwidth"), step_seconds, note)
 
 
-def _starts(table: Table) -> Floats:
-    return read_seconds(Table(table.path, table.format, {"time": table.columns["start"]}, table.rows))
-
-
 def _share(table: Table, name: str, remarks: list[str]) -> Floats:
     """The resource as a fraction of the machine, NaN where it is unknown."""
     column = table.columns[name]
@@ -77,6 +74,9 @@ def _share(table: Table, name: str, remarks: list[str]) -> Floats:
     if (limit := table.columns.get(f"{name} capacity")) and not re.search(FRACTION, name_key(column.title)):
         _same_unit(column, limit)
         capacity = _amounts(table, limit)
+        far_over = (used > 2 * capacity) & (capacity > 0)
+        if far_over.sum() > (capacity > 0).sum() / 2:
+            column.refuse(far_over, f"far above {limit.title}, as most rows are; write both in the same unit")
         remarks.append(f"{name} over its capacity")
         return np.divide(used, capacity, out=np.full(table.rows, np.nan), where=capacity > 0)
     if name == "bandwidth" and _unit(column):
@@ -112,8 +112,8 @@ def _utilisation_in_percent(table: Table) -> bool:
 
 
 def _unit(column: Column) -> str:
-    # From the fourth letter on, so that the name of a column called "cores" is not its unit.
-    found = re.search(f"({RATE_UNIT}|{MEMORY_UNIT}|{CPU_UNIT})$", name_key(column.title)[3:])
+    # From the second letter on, so that the name of a column called "cores" is not its unit.
+    found = re.search(f"({RATE_UNIT}|{MEMORY_UNIT}|{CPU_UNIT})$", name_key(column.title)[1:])
     return found[0] if found else ""
 
 
@@ -123,9 +123,12 @@ def _same_unit(one: Column, other: Column) -> None:
 
 
 def _of_one_machine(column: Column, rows: Integers, remarks: list[str]) -> Integers:
-    codes, names = column.labels()
+    codes, spelled = column.labels()
+    plain = np.array([normalize("NFKC", name).casefold().rstrip(".") for name in spelled], object)
+    names, same = np.unique(plain, return_inverse=True)
+    codes = same[codes]
     counts = np.bincount(codes[rows])
-    chosen = min(np.flatnonzero(counts == counts.max()), key=lambda code: names[code])
+    chosen = counts.argmax()
     if (machines := np.count_nonzero(counts)) > 1:
         remarks.append(f"only {column.title} {names[chosen][:60]!r}, which has the most rows of {machines:,}")
     return np.asarray(rows[codes[rows] == chosen])
