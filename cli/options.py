@@ -27,3 +27,13 @@ Reward = Annotated[str | None, Option(help="formula (default), llm or llm-direct
 LlmUrl = Annotated[str | None, Option(help="An OpenAI-compatible endpoint, such as http://127.0.0.1:11434/v1.")]
 LlmModel = Annotated[str | None, Option(help="The model's name at that endpoint. Default: mathstral.")]
 Intent = Annotated[str | None, Option(help="Your goal in words, for the LLM rewards.")]
+
+Connect = Annotated[str | None, Option(metavar="HOST:PORT", help="The service. Default: 127.0.0.1:50051.")]
+TlsCa = Annotated[Path | None, Option(help="Use TLS, and trust this authority. Give a token as SLOTWISE_TOKEN.")]
+Insecure = Annotated[
+    bool | None, Option("--insecure", help="Off loopback, do without TLS or credentials. Only on a trusted network.")
+]
+TlsCert = Annotated[Path | None, Option(help="The certificate to serve TLS with (PEM).")]
+TlsKey = Annotated[Path | None, Option(help="Its private key (PEM).")]
+TokensFile = Annotated[Path | None, Option(help="A TOML file of callers' tokens. For one caller, set SLOTWISE_TOKEN.")]
+StateDir = Annotated[Path | None, Option(help="Where what was learned is kept. Default: ~/.local/state/slotwise.")]

@@ -1,12 +1,17 @@
 """Runs one scenario in this process, and puts any run's result in the form that `--json` prints."""
 
+import os
 from collections.abc import Callable
 from contextlib import closing
+from pathlib import Path
 from typing import Any
 
 from slotwise.controller.assembly import policy_for
+from slotwise.controller.core.cell import Mode
+from slotwise.controller.errors import InputError
 from slotwise.controller.lockstep import Lockstep
 from slotwise.controller.settings.backends import Backends
+from slotwise.controller.storage.policy_file import PolicyFile, starting_weights, write_policy
 from slotwise.simulator.loop import Result, simulate
 from slotwise.simulator.world import World
 
@@ -14,11 +19,33 @@ Summary = dict[str, Any]
 
 
 def run_in_process(
-    world: World, backends: Backends, slots: int, on_progress: Callable[[int], None] | None = None
+    world: World,
+    backends: Backends,
+    slots: int,
+    on_progress: Callable[[int], None] | None = None,
+    *,
+    start_from: Path | None = None,
+    save_policy: Path | None = None,
+    mode: Mode = Mode.ONLINE,
 ) -> Summary:
     policy = policy_for(world.spec.problem, backends, only=True)
     with closing(Lockstep(world.spec, backends)) as driver:
+        learner, problem = driver.learner, world.spec.problem
+        driver.cell.mode = mode
+        if (start_from or save_policy) and learner is None:
+            raise InputError(f"policy {policy} has no weights to start from or to save")
+        if save_policy and not os.access(save_policy.parent, os.W_OK):
+            raise InputError(f"can't write {save_policy}: its folder is missing or read-only")
+        if start_from and learner:
+            weights = starting_weights(start_from, {problem: policy})[1]
+            driver.cell.load(weights)
+            learner.adopt(weights.arrays)
+            learner.version = weights.version
         result = simulate(world, driver, slots, on_progress)
+        if save_policy and learner:
+            if not learner.version:
+                raise InputError("the policy has not been trained yet, so there is nothing to save; run more slots")
+            write_policy(save_policy, PolicyFile(problem, policy, learner.weights()).archive().encode())
     return summarise(world, result, policy=policy, plane=backends.plane, reward=backends.reward, seed=backends.seed)
 
 

@@ -7,6 +7,7 @@ from pydantic import BaseModel
 from pydantic_settings import BaseSettings, EnvSettingsSource
 
 from slotwise.controller.errors import validated
+from slotwise.controller.settings.judge import keep_key_with_its_url
 from slotwise.controller.settings.toml import read_toml
 
 M = TypeVar("M", bound=BaseModel)
@@ -16,5 +17,7 @@ def load_settings(model: type[M], config: Path | None = None, **flags: Any) -> M
     """A flag that is None was not given. An unknown key in the file is an error."""
     source = EnvSettingsSource(cast(type[BaseSettings], model), env_prefix="SLOTWISE_", env_ignore_empty=True)
     given = {name: value for name, value in flags.items() if value is not None}
-    merged = {**(read_toml(config) if config else {}), **source(), **given}
+    layers = [read_toml(config) if config else {}, source(), given]
+    keep_key_with_its_url(layers)
+    merged = {name: value for layer in layers for name, value in layer.items()}
     return validated(model, merged, f"settings ({config}, variables and flags)" if config else "settings")

@@ -1,7 +1,8 @@
 """`slotwise run`."""
 
 import json
-from typing import Annotated
+from pathlib import Path
+from typing import Annotated, Literal
 
 from typer import Option
 
@@ -21,19 +22,41 @@ def command(
     llm_url: options.LlmUrl = None,
     llm_model: options.LlmModel = None,
     intent: options.Intent = None,
+    mode: Annotated[Literal["online", "shadow", "frozen"] | None, Option(help="Default: online.")] = None,
+    start_from: Annotated[Path | None, Option(help="Start from this policy file.")] = None,
+    save_policy: Annotated[Path | None, Option(help="Write the trained policy to this file.")] = None,
     rule: Annotated[
         bool | None, Option(help="Run the plain rule on the same traffic too. Default: yes, except with --json.")
     ] = None,
+    connect: Annotated[str | None, Option(metavar="HOST:PORT", help="Let this service decide.")] = None,
+    realtime: Annotated[bool, Option("--realtime", help="With --connect: keep to the clock, and never wait.")] = False,
+    cell: Annotated[str | None, Option(help="With --connect: the cell's id. Default: the scenario's.")] = None,
+    tls_ca: options.TlsCa = None,
+    insecure: options.Insecure = None,
 ) -> None:
     """Simulate a scenario, in this process or against a running service."""
     from slotwise.cli.display import console, progress_bar, show_summary
     from slotwise.cli.runs import run_in_process
     from slotwise.cli.settings import load_settings
+    from slotwise.controller.core.cell import Mode
+    from slotwise.controller.errors import InputError, validated
     from slotwise.controller.settings.backends import Backends
+    from slotwise.controller.settings.network import ClientSettings
     from slotwise.simulator.scenario import load_scenario
 
-    chosen = {"policy": policy, "plane": plane, "reward": reward, "llm_url": llm_url, "llm_model": llm_model}
-    backends = load_settings(Backends, config, seed=seed, intent=intent, **chosen)
+    chosen = {"policy": policy, "plane": plane, "reward": reward}
+    chosen |= {"llm_url": llm_url, "llm_model": llm_model, "intent": intent}
+    if connect is None:
+        if flags := _given(realtime=realtime or None, cell=cell, tls_ca=tls_ca, insecure=insecure):
+            raise InputError(f"{flags} can only be used with --connect")
+        backends = load_settings(Backends, config, seed=seed, **chosen)
+    else:
+        if flags := _given(**chosen, mode=mode, start_from=start_from):
+            raise InputError(f"with --connect the service chooses what runs, so give {flags} to `slotwise serve`")
+        if save_policy:
+            raise InputError("with --connect the policy is the service's; `slotwise export policy` saves it")
+        service = load_settings(ClientSettings, config, connect=connect, tls_ca=tls_ca, insecure=insecure)
+        backends = load_settings(Backends, seed=seed)
     described = load_scenario(scenario)
     world = described.world(backends.seed, trace or ())
     for note in world.notes:
@@ -41,7 +64,16 @@ def command(
     slots = slots or world.natural_slots
 
     with progress_bar("running", slots) as advance:
-        summary = run_in_process(world, backends, slots, advance)
+        if connect is None:
+            files = {"start_from": start_from, "save_policy": save_policy}
+            summary = run_in_process(world, backends, slots, advance, mode=Mode(mode or "online"), **files)
+        else:
+            from slotwise.cli.remote_runs import run_connected
+
+            spec = world.spec
+            if cell is not None:
+                spec = validated(type(spec), spec.model_dump() | {"cell_id": cell}, "--cell")
+            summary = run_connected(world, spec, service, slots, realtime, advance) | {"seed": backends.seed}
     if (not as_json if rule is None else rule) and summary["policy"] != "rule":
         with progress_bar("the rule, for comparison", slots) as advance:
             plain = Backends(policy="rule", seed=backends.seed)
@@ -53,3 +85,7 @@ def command(
         print(json.dumps({"scenario": scenario, **summary}))
     else:
         show_summary(summary)
+
+
+def _given(**flags: object) -> str:
+    return ", ".join(f"--{name.replace('_', '-')}" for name, value in flags.items() if value is not None)

@@ -1,0 +1,50 @@
+"""`slotwise serve`."""
+
+import os
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Option
+
+from slotwise.cli import options
+
+
+def command(
+    config: options.Config = None,
+    listen: Annotated[str | None, Option(metavar="HOST:PORT", help="For gRPC. Default: 127.0.0.1:50051.")] = None,
+    http: Annotated[
+        str | None, Option(metavar="HOST:PORT", help="For metrics and health. Default: 127.0.0.1:9464.")
+    ] = None,
+    state_dir: options.StateDir = None,
+    policy: options.Policy = None,
+    plane: options.Plane = None,
+    reward: options.Reward = None,
+    llm_url: options.LlmUrl = None,
+    llm_model: options.LlmModel = None,
+    intent: options.Intent = None,
+    seed: options.Seed = None,
+    mode: Annotated[
+        Literal["online", "shadow", "frozen"] | None, Option(help="For cells that no admin has set. Default: online.")
+    ] = None,
+    start_from: Annotated[
+        list[Path] | None, Option(help="A policy file, for cells that have no weights yet. One for each problem.")
+    ] = None,
+    transition_log_megabytes: Annotated[float | None, Option(help="Log this much of reports and decisions.")] = None,
+    learner: Annotated[str | None, Option(metavar="HOST:PORT", help="Use this `slotwise learner`.")] = None,
+    tls_cert: options.TlsCert = None,
+    tls_key: options.TlsKey = None,
+    tokens_file: options.TokensFile = None,
+    insecure: options.Insecure = None,
+) -> None:
+    """Run the controller as a gRPC service, until SIGTERM or Ctrl-C."""
+    flags = locals().copy()
+    # The slot path's products are too small for threads, which would only spin on the callers' cores.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    from slotwise.cli.settings import load_settings
+    from slotwise.controller.logs import json_logs
+    from slotwise.controller.service.server import serve
+    from slotwise.controller.settings.service import ServiceSettings
+
+    settings = load_settings(ServiceSettings, **flags)
+    with json_logs("service"):
+        serve(settings)

@@ -1,0 +1,1 @@
+"""The Python client. Start with `slotwise.controller.client.client.Client`."""

@@ -1,0 +1,134 @@
+"""Reads the service's counters at a scrape, from the scrape's own thread."""
+
+from collections.abc import Iterator, Sequence
+from itertools import accumulate
+from typing import TYPE_CHECKING
+
+from prometheus_client import PROCESS_COLLECTOR
+from prometheus_client.metrics_core import HistogramMetricFamily, Metric
+from prometheus_client.utils import floatToGoString
+
+from slotwise.controller.core.cell import Mode
+from slotwise.controller.metrics.catalogue import HELP
+from slotwise.controller.metrics.families import Families
+from slotwise.controller.service.decisions import BUCKETS_SECONDS
+from slotwise.controller.service.served import ServedCell
+
+if TYPE_CHECKING:
+    from slotwise.controller.service.server import Service
+
+# What a policy shows before the learner has answered for it.
+UNTRAINED = dict.fromkeys(
+    (
+        "learner_updates_total",
+        "learner_rows_total",
+        "learner_divergences_total",
+        "learner_checkpoints_total",
+        "learner_loss",
+        "learner_replay_rows",
+        "reward_fault",
+    ),
+    0.0,
+)
+
+
+class ServiceCollector:
+    def __init__(self, service: "Service", parts: Sequence[str]) -> None:
+        self._service = service
+        self._parts = parts
+
+    def collect(self) -> Iterator[Metric]:
+        service, families = self._service, Families()
+        cells, decisions, link = list(service.cells.open.values()), service.decisions, service.link
+        room, unlabelled = service.settings.max_labelled_units, 0
+        for served in cells:
+            self._add_cell(families, served)
+            if len(served.cell.problem.units) <= room:
+                room -= len(served.cell.problem.units)
+                self._add_units(families, served)
+            else:
+                unlabelled += 1
+        policies = {served.policy.group: served.policy.figures for served in cells if served.policy}
+        # The LLM's counters are the whole learner's, and come with each policy.
+        judge: dict[str, float] = {}
+        # The three names that dashboards and probes rely on are there even with no cell.
+        for group, figures in (policies or {"": {}}).items():
+            labels = {"group": group} if group else {}
+            for key, value in (UNTRAINED | figures).items():
+                if key.startswith("llm_") and "_total" in key:
+                    judge[key] = max(value, judge.get(key, 0))
+                else:
+                    families.add(key, labels, value)
+            families.give_way()
+        if not cells:
+            families.add("decisions_total", {}, 0)
+            families.add("policy_version", {}, 0)
+
+        faults = service.faults()
+        for key, value in {
+            f"build_info:release={decisions.release}": 1,
+            "cells": len(cells),
+            "cells_limit": service.settings.max_cells,
+            "cells_expired_total": service.cells.expired,
+            "cells_unlabelled": unlabelled,
+            "streams": decisions.streams,
+            "unknown_cell_reports_total": decisions.unknown_cell_reports,
+            "transitions_dropped_total": service.transitions.dropped if service.transitions else 0,
+            "learner_up": link.up,
+            "learner_failures_total": link.failures,
+            "learner_lost_sample_bytes_total": link.lost_sample_bytes,
+            **judge,
+            **{f"fault:part={part}": part in faults for part in self._parts},
+        }.items():
+            families.add(key, {}, value)
+        yield from families
+        bounds = [*map(floatToGoString, BUCKETS_SECONDS), "+Inf"]
+        buckets = list(zip(bounds, accumulate(decisions.bucket_counts[:])))
+        yield HistogramMetricFamily("slotwise_decision_seconds", HELP["decision_seconds"], buckets, decisions.seconds)
+        families.give_way()
+        yield from PROCESS_COLLECTOR.collect()
+
+    def _add_cell(self, families: Families, served: ServedCell) -> None:
+        cell, labels = served.cell, {"cell": served.cell_id}
+        experience, comparison = cell.experience, cell.comparison
+        runs = {"problem": cell.spec.problem, "policy": cell.policy_name, "plane": self._service.settings.plane}
+        families.add("cell_info", labels | runs | {"group": served.policy.group if served.policy else ""}, 1)
+        figures = {
+            **{f"cell_mode:mode={mode}": cell.mode is mode for mode in Mode},
+            "cell_slot_seconds": cell.spec.slot_seconds,
+            "cell_blocks": cell.problem.blocks,
+            **{f"decisions_total:source={source.name.lower()}": count for source, count in cell.decisions.items()},
+            "late_decisions_total": served.late,
+            **{f"report_errors_total:cause={cause}": count for cause, count in served.errors.items()},
+            "report_gaps_total": cell.gaps,
+            "report_repeats_total": cell.repeats,
+            "overridden_slots_total": cell.overridden,
+            "policy_version": cell.policy_version,
+            "policy_trusted": comparison.policy_trusted,
+            "policy_fallbacks_total": comparison.fallbacks,
+            "policy_failures_total": cell.policy_failures,
+            "policy_weights_refused_total": served.refused_weights,
+            "compared_qos_lost_total:by=policy": comparison.policy_qos_lost,
+            "compared_qos_lost_total:by=rule": comparison.rule_qos_lost,
+            "learning_granted_blocks_total": cell.learning_blocks_granted,
+            "learning_applied_blocks_total": cell.learning_blocks_applied,
+            "learning_sample_bytes_total": experience.forwarded_bytes,
+            "learning_weight_bytes_total": cell.weight_bytes,
+            "learning_qos_lost_total": cell.learning_qos_lost,
+            "experience_queue_samples": len(experience),
+            "samples_forwarded_total": experience.forwarded,
+            "samples_rejected_total": experience.rejected,
+            "samples_dropped_total": experience.dropped,
+            **{f"plane_{name}": value for name, value in cell.plane.progress().items()},
+        }
+        for key, value in figures.items():
+            families.add(key, labels, value)
+        families.give_way()
+
+    def _add_units(self, families: Families, served: ServedCell) -> None:
+        problem, unit = served.cell.problem, served.codec.unit
+        labels = [{"cell": served.cell_id, unit: name} for name in problem.units]
+        for key, values in problem.figures().items():
+            for each, value in zip(labels, values):
+                families.add(f"{unit}_{key}", each, value)
+            families.give_way()

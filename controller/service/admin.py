@@ -1,0 +1,72 @@
+"""AdminService: control without a restart."""
+
+import asyncio
+
+from grpc import StatusCode
+
+from slotwise.controller.errors import InputError
+from slotwise.controller.logs import log
+from slotwise.controller.service.cells import Cells
+from slotwise.controller.service.decisions import Decisions
+from slotwise.controller.service.link import LearnerLink
+from slotwise.controller.service.served import SharedPolicy
+from slotwise.controller.storage.policy_file import PolicyFile
+from slotwise.controller.transport.access import Caller, admin_call
+from slotwise.controller.transport.channel import RefusedError
+from slotwise.controller.transport.wire import MODE_NAMES, read_spec
+from slotwise.proto.v1 import admin_pb2 as pb
+from slotwise.proto.v1.learner_pb2 import ListKeptRequest, RevertRequest
+
+
+class Admin:
+    """The changes are shielded, so that a caller that gives up leaves none half made."""
+
+    def __init__(self, decisions: Decisions, cells: Cells, link: LearnerLink) -> None:
+        self.gate = decisions.gate
+        self._status = decisions.status
+        self._cells = cells
+        self._link = link
+
+    @admin_call
+    async def SetMode(self, request: pb.SetModeRequest, caller: Caller) -> pb.SetModeResponse:
+        if request.mode not in MODE_NAMES:
+            raise InputError("mode: give MODE_ONLINE, MODE_SHADOW or MODE_FROZEN")
+        changed = await asyncio.shield(self._cells.set_mode(request.cell_id, MODE_NAMES[request.mode], caller))
+        return pb.SetModeResponse(cell_ids=changed)
+
+    @admin_call
+    async def UpdateCell(self, request: pb.UpdateCellRequest, caller: Caller) -> pb.UpdateCellResponse:
+        served = await asyncio.shield(self._cells.update(read_spec(request.cell), caller))
+        return pb.UpdateCellResponse(status=self._status(served))
+
+    @admin_call
+    async def ListVersions(self, request: pb.ListVersionsRequest, caller: Caller) -> pb.ListVersionsResponse:
+        policy = self._policy(request.cell_id, caller)
+        kept = await self._link.ask("ListKept", ListKeptRequest(policy_id=policy.policy_id))
+        return pb.ListVersionsResponse(versions=kept.versions)
+
+    @admin_call
+    async def Rollback(self, request: pb.RollbackRequest, caller: Caller) -> pb.RollbackResponse:
+        return await asyncio.shield(self._roll_back(self._policy(request.cell_id, caller), request.version, caller))
+
+    @admin_call
+    async def ExportPolicy(self, request: pb.ExportPolicyRequest, caller: Caller) -> pb.ExportPolicyResponse:
+        served = self._cells.find(request.cell_id, caller)
+        if served.weights is None:
+            raise RefusedError(StatusCode.FAILED_PRECONDITION, f"the cell {served.cell_id!r} has no weights yet")
+        file = PolicyFile(served.cell.spec.problem, served.cell.policy_name, served.weights)
+        return pb.ExportPolicyResponse(file=file.archive().encode())
+
+    async def _roll_back(self, policy: SharedPolicy, version: int, caller: Caller) -> pb.RollbackResponse:
+        reverted = await self._link.ask("Revert", RevertRequest(policy_id=policy.policy_id, version=version))
+        self._link.put_live(policy, reverted.version, reverted.weights)
+        log.info("rolled_back", {"group": policy.group, "to": version, "as": reverted.version, "by": caller.name})
+        for served in policy.members[:]:
+            await self._cells.store.save_progress(served)
+        return pb.RollbackResponse(policy_version=reverted.version)
+
+    def _policy(self, cell_id: str, caller: Caller) -> SharedPolicy:
+        served = self._cells.find(cell_id, caller)
+        if served.policy is None:
+            raise RefusedError(StatusCode.FAILED_PRECONDITION, f"the policy {served.cell.policy_name} does not learn")
+        return served.policy

@@ -1,0 +1,208 @@
+"""The open cells: whose they are, how many there may be, and when they are saved and closed."""
+
+import asyncio
+import socket
+import time
+from collections import Counter
+from dataclasses import astuple, replace
+
+from grpc import StatusCode
+
+from slotwise.controller.assembly import KINDS, build_cell, policy_for
+from slotwise.controller.core.cell import Mode
+from slotwise.controller.core.plugins import find
+from slotwise.controller.core.spec import CellSpec
+from slotwise.controller.errors import InputError
+from slotwise.controller.logs import log
+from slotwise.controller.service.served import CellRecord, ServedCell, SharedPolicy
+from slotwise.controller.service.store import CellStore
+from slotwise.controller.settings.service import ServiceSettings
+from slotwise.controller.storage.policy_file import starting_weights
+from slotwise.controller.storage.shelf import folder_name
+from slotwise.controller.transport.access import Caller
+from slotwise.controller.transport.channel import RefusedError
+from slotwise.controller.transport.wire import CODECS
+
+# A cell with long slots is idle only after it has missed this many.
+IDLE_SLOTS = 10
+# Beside its slices or services, what an admin may change in a cell. The rest are facts that only the caller knows.
+PREFERENCES = {"shortfall_cost", "sample_price_blocks", "policy_group"}
+
+
+class Cells:
+    def __init__(self, settings: ServiceSettings) -> None:
+        self.open: dict[str, ServedCell] = {}
+        self.policies: dict[str, SharedPolicy] = {}
+        # Open streams, by owner and instance.
+        self.streams: Counter[tuple[str, str]] = Counter()
+        self.expired = 0
+        self.store = CellStore(settings.state_dir, settings.plane)
+        self._settings = settings
+        self._units = 0
+        chosen = {problem: policy_for(problem, settings) for problem in KINDS}
+        # This also loads the policies' modules, which the first cell would otherwise wait for.
+        classes = [find(f"{problem}_policies", name.partition(":")[0]) for problem, name in chosen.items()]
+        self.learns = any(hasattr(policy, "trainer") for policy in classes)
+        self._starts = dict(starting_weights(path, chosen) for path in settings.start_from)
+        # The service's own learner serves nobody else, and its state folder may move.
+        default_name = f"{socket.gethostname()}:{settings.state_dir.resolve()}"
+        self._controller = (settings.controller_name or default_name) if settings.learner else ""
+        # Held by whatever changes the set of cells across an await.
+        self._changing = asyncio.Lock()
+
+    def find(self, cell_id: str, caller: Caller) -> ServedCell:
+        served = self.open.get(cell_id)
+        if served is None:
+            raise RefusedError(StatusCode.NOT_FOUND, f"no cell {cell_id[:64]!r} is open")
+        if not caller.admin:
+            _require_owner(served.record, caller)
+        return served
+
+    async def open_cell(self, spec: CellSpec, caller: Caller) -> ServedCell:
+        async with self._changing:
+            served, holder = self.open.get(spec.cell_id), (caller.name, caller.instance)
+            known = served.record if served else await self._read_record(spec.cell_id)
+            if known:
+                _require_owner(known, caller)
+            if served and served.holder != holder and self.streams[served.holder]:
+                raise RefusedError(StatusCode.ALREADY_EXISTS, f"another program is driving the cell {spec.cell_id!r}")
+            record = CellRecord(caller.name, spec, None, known.mode if known else None)
+            names = CODECS[spec.problem].unit_names
+            if known and known.opened == spec and names(known.spec) == names(spec):
+                record.changed = known.changed
+            if not served or served.cell.spec != record.spec or served.record.owner != caller.name:
+                served = await self._install(record)
+            served.record, served.holder, served.seen_at = record, holder, time.monotonic()
+            served.cell.restart()
+            served.logged_slot = None
+            if record != known:
+                self.store.save_record(record)
+            log.info("cell_opened", {"cell": spec.cell_id, "owner": caller.name, "version": served.cell.policy_version})
+            return served
+
+    async def update(self, spec: CellSpec, caller: Caller) -> ServedCell:
+        async with self._changing:
+            record = self.find(spec.cell_id, caller).record
+            before, after = record.spec.model_dump(), spec.model_dump()
+            free = PREFERENCES | {CODECS[spec.problem].units}
+            if fixed := [name for name in before if before[name] != after.get(name) and name not in free]:
+                raise InputError(f"{', '.join(fixed)}: only the cell's caller can change this, by opening it again")
+            served = await self._install(replace(record, changed=spec))
+            log.info("cell_updated", {"cell": spec.cell_id, "by": caller.name})
+        await self.store.save_record(served.record)
+        return served
+
+    async def set_mode(self, cell_id: str, mode: Mode, caller: Caller) -> list[str]:
+        """Of one cell, or with no id, of all."""
+        async with self._changing:
+            chosen = [self.find(cell_id, caller)] if cell_id else list(self.open.values())
+            for served in chosen:
+                served.record.mode = served.cell.mode = mode
+            log.info("mode_set", {"cell": cell_id, "mode": mode, "by": caller.name})
+        for served in chosen:
+            # The weights too, since a frozen cell must come back with those that it was frozen with.
+            await asyncio.gather(self.store.save_progress(served), self.store.save_record(served.record))
+        return [served.cell_id for served in chosen]
+
+    async def close(self, cell_id: str, caller: Caller, release: bool) -> None:
+        async with self._changing:
+            record = await self._read_record(cell_id) if release and cell_id not in self.open else None
+            if record is None:
+                served = self.find(cell_id, caller)
+                record = served.record
+                await self._retire(served)
+            elif not caller.admin:
+                _require_owner(record, caller)
+            if release:
+                await self.store.save_record(CellRecord("", record.opened))
+            log.info("cell_closed", {"cell": cell_id, "by": caller.name, "released": release})
+
+    async def tend(self) -> None:
+        """Closes the cells that are idle, and saves those that are due."""
+        settings = self._settings
+        for index, served in enumerate(list(self.open.values())):
+            now = time.monotonic()
+            if self._idle(served, now):
+                async with self._changing:
+                    if self.open.get(served.cell_id) is served and self._idle(served, now):
+                        self.expired += 1
+                        log.info("cell_expired", {"cell": served.cell_id})
+                        await self._retire(served)
+            elif now - served.saved_at >= settings.checkpoint_seconds and served.reports != served.reports_at_save:
+                if self.open.get(served.cell_id) is served:
+                    await self.store.save_progress(served)
+            elif index % 128 == 127:
+                await asyncio.sleep(0)
+
+    async def save_all(self) -> None:
+        saves = [self.store.save_progress(served) for served in self.open.values() if served.reports]
+        # The thread works in order, so this also waits for what was asked of it earlier.
+        await asyncio.gather(*saves, self.store.run(lambda: None))
+
+    def _idle(self, served: ServedCell, now: float) -> bool:
+        silent = now - served.seen_at
+        return silent > self._settings.idle_seconds and silent > IDLE_SLOTS * served.cell.spec.slot_seconds
+
+    async def _read_record(self, cell_id: str) -> CellRecord | None:
+        try:
+            return await self.store.run(self.store.read_record, cell_id)
+        except OSError as error:
+            raise RefusedError(StatusCode.UNAVAILABLE, f"can't read the cell's state: {error.strerror}") from None
+
+    async def _install(self, record: CellRecord) -> ServedCell:
+        """Builds the cell off the event loop, and swaps it for the one that is open, which decides until then."""
+        settings, spec = self._settings, record.spec
+        old = self.open.get(spec.cell_id)
+        units = self._units + len(CODECS[spec.problem].unit_names(spec)) - (len(old.cell.problem.units) if old else 0)
+        if not old and len(self.open) >= settings.max_cells:
+            raise RefusedError(StatusCode.RESOURCE_EXHAUSTED, f"the service has its max_cells, {settings.max_cells}")
+        if units > settings.max_units:
+            reason = f"the service would have {units} slices and services; its max_units is {settings.max_units}"
+            raise RefusedError(StatusCode.RESOURCE_EXHAUSTED, reason)
+
+        served = await self.store.run(self._build, record)
+        served.cell.mode = record.mode or settings.mode
+        if old:
+            served.holder = old.holder
+            if old.policy_id == served.policy_id:
+                served.cell.plane.resume(old.cell.plane.progress())
+                if old.weights:
+                    served.load(old.weights)
+            self._retire(old)
+        self.open[spec.cell_id] = served
+        self._units = units
+        if served.cell.learning:
+            group = f"{spec.policy_group}/{served.policy_id[:6]}" if spec.policy_group else spec.cell_id
+            served.policy = self.policies.setdefault(served.policy_id, SharedPolicy(served.policy_id, group))
+            served.policy.members.append(served)
+            if served.policy.weights and not served.weights:
+                served.load(served.policy.weights)
+        return served
+
+    def _build(self, record: CellRecord) -> ServedCell:
+        spec = record.spec
+        cell = build_cell(spec, self._settings)
+        learners = ("group", spec.policy_group) if spec.policy_group else ("cell", self._controller, spec.cell_id)
+        shape = astuple(cell.learning.layout) if cell.learning else ()
+        served = ServedCell(record, cell, folder_name(record.owner, learners, spec.problem, cell.policy_name, shape))
+        self.store.resume(served)
+        if not served.weights and spec.problem in self._starts:
+            served.load(self._starts[spec.problem])
+        return served
+
+    def _retire(self, served: ServedCell) -> "asyncio.Future[None]":
+        del self.open[served.cell_id]
+        self._units -= len(served.cell.problem.units)
+        if policy := served.policy:
+            policy.members.remove(served)
+            if policy.joined:
+                policy.leftover += served.cell.experience.collect()
+            elif not policy.members:
+                del self.policies[policy.policy_id]
+        return self.store.save_progress(served)
+
+
+def _require_owner(record: CellRecord, caller: Caller) -> None:
+    """A cell with no owner was released, or opened where no credentials were asked. There, all callers are one."""
+    if record.owner and caller.name and record.owner != caller.name:
+        raise RefusedError(StatusCode.PERMISSION_DENIED, f"the cell {record.opened.cell_id!r} is another caller's")

@@ -1,0 +1,111 @@
+"""A cell in the service, and the policy that it learns, perhaps with others."""
+
+import time
+from dataclasses import dataclass, field
+
+from slotwise.controller.core.cell import Cell, Mode
+from slotwise.controller.core.messages import Weights
+from slotwise.controller.core.spec import CellSpec
+from slotwise.controller.storage.transition_log import describe
+from slotwise.controller.transport.wire import CODECS, MODES, write_spec
+from slotwise.proto.v1 import controller_pb2 as pb
+
+ERROR_CAUSES = {
+    pb.ERROR_CODE_INVALID_REPORT: "invalid",
+    pb.ERROR_CODE_STALE_REPORT: "stale",
+    pb.ERROR_CODE_INTERNAL: "internal",
+}
+
+
+@dataclass
+class CellRecord:
+    """What was asked of a cell, which outlasts the service."""
+
+    owner: str
+    # As the caller described it, and as an admin changed it.
+    opened: CellSpec
+    changed: CellSpec | None = None
+    # None until an admin sets it.
+    mode: Mode | None = None
+
+    @property
+    def spec(self) -> CellSpec:
+        return self.changed or self.opened
+
+
+@dataclass(eq=False)
+class SharedPolicy:
+    """The controller's end of one policy in the learner."""
+
+    policy_id: str
+    # Its label in metrics.
+    group: str
+    members: list["ServedCell"] = field(default_factory=list)
+    # The newest from the learner, and its number, which stays even if the weights are refused.
+    weights: Weights | None = None
+    version: int = 0
+    joined: bool = False
+    # When the learner last failed it.
+    failed_at: float = 0.0
+    # Paid samples of cells that have left.
+    leftover: bytes = b""
+    fault: str = ""
+    figures: dict[str, float] = field(default_factory=dict)
+
+
+class ServedCell:
+    def __init__(self, record: CellRecord, cell: Cell, policy_id: str) -> None:
+        self.record = record
+        self.cell = cell
+        self.cell_id = cell.spec.cell_id
+        self.codec = CODECS[cell.spec.problem]
+        self.message = write_spec(cell.spec)
+        self.description = describe(self.message)
+        self.policy_id = policy_id
+        self.policy: SharedPolicy | None = None
+        # Who may report: an owner and an instance.
+        self.holder = (record.owner, "")
+        self.weights: Weights | None = None
+        self.reports = 0
+        self.late = 0
+        self.errors = dict.fromkeys(ERROR_CAUSES.values(), 0)
+        self.last_error = ""
+        self.refused_weights = 0
+        # The slot of the newest record in the transition log, if the next one can follow it.
+        self.logged_slot: int | None = None
+        # A turn is when the cell last sent its samples to the learner. It takes newer weights from the answer.
+        self.seen_at = self.turn_at = self.saved_at = time.monotonic()
+        self.reports_at_turn = self.reports_at_save = 0
+        self.wants_weights = False
+
+    def load(self, weights: Weights) -> None:
+        self.cell.load(weights)
+        self.weights = weights
+
+    def status(self, plane: str, reward: str) -> pb.CellStatus:
+        cell, figures = self.cell, self.policy.figures if self.policy else {}
+        counts = {
+            **cell.counts(),
+            "decisions": sum(cell.decisions.values()),
+            "late_decisions": self.late,
+            "gaps": cell.gaps,
+            "repeats": cell.repeats,
+            "overridden": cell.overridden,
+            **{f"{cause}_reports": count for cause, count in self.errors.items()},
+            "policy_qos_lost": cell.comparison.policy_qos_lost,
+            "rule_qos_lost": cell.comparison.rule_qos_lost,
+            "updates": figures.get("learner_updates_total", 0),
+            "llm_calls": figures.get("llm_calls_total", 0),
+        }
+        return pb.CellStatus(
+            cell=self.message,
+            owner=self.record.owner,
+            mode=MODES[cell.mode],
+            policy=cell.policy_name,
+            plane=plane,
+            reward=reward,
+            policy_version=cell.policy_version,
+            policy_trusted=cell.comparison.policy_trusted,
+            counts=counts,
+            last_error=self.last_error,
+        )

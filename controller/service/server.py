@@ -1,0 +1,115 @@
+"""Puts the service together, and runs it until a signal."""
+
+import asyncio
+import gc
+import sys
+
+from slotwise.controller.core.plugins import build
+from slotwise.controller.logs import log
+from slotwise.controller.metrics.service import ServiceCollector
+from slotwise.controller.problems.slicing.problem import Slicing
+from slotwise.controller.problems.slicing.spec import MAX_BLOCKS, SliceSpec, SlicingSpec
+from slotwise.controller.service.admin import Admin
+from slotwise.controller.service.cells import Cells
+from slotwise.controller.service.decisions import Decisions
+from slotwise.controller.service.link import LearnerLink
+from slotwise.controller.settings.service import ServiceSettings
+from slotwise.controller.storage.lock import locked
+from slotwise.controller.storage.transition_log import TransitionLog
+from slotwise.controller.transport.access import Gate
+from slotwise.controller.transport.http import Health, serving_http
+from slotwise.controller.transport.listener import Listener
+from slotwise.proto.v1.admin_pb2_grpc import add_AdminServiceServicer_to_server
+from slotwise.proto.v1.controller_pb2_grpc import add_ControllerServiceServicer_to_server
+
+MESSAGE_BYTES = 4 * 2**20
+# The parts that can be at fault while decisions go on. Each is a name that gRPC health knows, after `slotwise.`.
+PARTS = ("learner", "reward", "storage")
+TICK_SECONDS = 0.5
+STALLED_SECONDS = 30.0
+# How long another thread may keep the GIL from the slot path. Python's default is five slots.
+SWITCH_SECONDS = 100e-6
+
+
+class Service:
+    def __init__(self, settings: ServiceSettings, folder_lock: int) -> None:
+        self.settings = settings
+        self.cells = Cells(settings)
+        self.link = LearnerLink(settings, self.cells, folder_lock)
+        megabytes = settings.transition_log_megabytes
+        self.transitions = TransitionLog(settings.state_dir, megabytes * 1e6) if megabytes else None
+        self.decisions = Decisions(settings, Gate(settings), self.cells, self.transitions, self.faults)
+        self._health = Health(self.faults, STALLED_SECONDS)
+        self._log_fault = ""
+
+    def faults(self) -> dict[str, str]:
+        """Safe to call from any thread."""
+        faults = {"learner": self.link.fault, "storage": self.cells.store.fault or self.link.storage_fault}
+        faults["storage"] = faults["storage"] or self._log_fault
+        for policy in list(self.cells.policies.values()):
+            if policy.fault and not faults.get(part := "reward" if policy.joined else "learner"):
+                faults[part] = policy.fault
+        return {part: fault for part, fault in faults.items() if fault}
+
+    async def run(self) -> None:
+        settings = self.settings
+        services = ("slotwise.proto.v1.ControllerService", "slotwise.proto.v1.AdminService")
+        listener = Listener(settings, MESSAGE_BYTES, *services)
+        add_ControllerServiceServicer_to_server(self.decisions, listener.server)  # type: ignore[arg-type]
+        add_AdminServiceServicer_to_server(Admin(self.decisions, self.cells, self.link), listener.server)  # type: ignore[arg-type]
+        with serving_http(settings.http, ServiceCollector(self, PARTS), self._health) as http:
+            # What was imported lives for ever, and a full collection that walked it would miss dozens of slots.
+            gc.freeze()
+            sys.setswitchinterval(SWITCH_SECONDS)
+            await listener.start()
+            async with asyncio.TaskGroup() as tasks:
+                learning = tasks.create_task(self.link.run())
+                chores = [tasks.create_task(chore) for chore in (self._watch(listener), self._keep())]
+                self._health.ready = True
+                log.info("listening", {"grpc": listener.address, "http": http, "state_dir": settings.state_dir})
+                await listener.stopping.wait()
+                self._health.ready = False
+                log.info("draining")
+                await listener.drain()
+                await self.cells.save_all()
+                await self._write_transitions()
+                await self.link.stop(learning)
+                for chore in chores:
+                    chore.cancel()
+        log.info("stopped")
+
+    async def _watch(self, listener: Listener) -> None:
+        shown: dict[str, bool] = {}
+        while True:
+            self._health.beat()
+            faults = self.faults()
+            for part in PARTS:
+                if shown.get(part) != (well := part not in faults):
+                    shown[part] = well
+                    await listener.set_health(f"slotwise.{part}", well)
+            await asyncio.sleep(TICK_SECONDS)
+
+    async def _keep(self) -> None:
+        while True:
+            await asyncio.sleep(min(TICK_SECONDS, self.settings.checkpoint_seconds))
+            await self.cells.tend()
+            await self._write_transitions()
+
+    async def _write_transitions(self) -> None:
+        if self.transitions:
+            try:
+                await self.cells.store.run(self.transitions.write)
+                self._log_fault = ""
+            except OSError as error:
+                self._log_fault = f"the service can't write the transition log: {error.strerror}"
+                log.error("transition_log_failed", {"reason": error})
+
+
+def serve(settings: ServiceSettings) -> None:
+    """Returns after SIGTERM or SIGINT, with everything saved."""
+    settings.check_reward(built_here=not settings.learner)
+    # A plane that can't work with the roomiest of cells is misspelt, and that should not wait for the first caller.
+    roomy = SlicingSpec(cell_id="any", blocks=MAX_BLOCKS, block_bytes=1, slices=(SliceSpec(name="any"),))
+    build("planes", settings.plane, Slicing(roomy), settings.seed, settings)
+    with locked(settings.state_dir) as folder_lock:
+        asyncio.run(Service(settings, folder_lock).run())

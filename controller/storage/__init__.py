@@ -1,0 +1,1 @@
+"""What is kept on disk. docs/operations.md describes the formats."""

@@ -1,0 +1,64 @@
+"""The listening side of gRPC, with standard health and reflection, and the signals that end it."""
+
+import asyncio
+import signal
+import socket
+
+import grpc
+from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+from grpc_reflection.v1alpha import reflection
+
+from slotwise.controller.errors import InputError
+from slotwise.controller.settings.network import ListenerSettings, split_address, with_port
+from slotwise.controller.transport.channel import KEEPALIVE, read_tls
+
+# How long calls under way get to finish, after a signal.
+DRAIN_SECONDS = 1.0
+
+
+class Listener:
+    def __init__(self, settings: ListenerSettings, message_bytes: int, *services: str) -> None:
+        """Binds the port. Add the `services`, which are full names, to `server`; then start."""
+        self.server = grpc.aio.server(
+            options=[
+                *KEEPALIVE,
+                ("grpc.http2.min_ping_interval_without_data_ms", 1000),
+                # Otherwise two services share a port, and each gets some of the connections.
+                ("grpc.so_reuseport", 0),
+                ("grpc.max_receive_message_length", message_bytes),
+            ]
+        )
+        self.stopping = asyncio.Event()
+        self._services = services
+        self._health = health.aio.HealthServicer()
+        health_pb2_grpc.add_HealthServicer_to_server(self._health, self.server)
+        reflection.enable_server_reflection([*services, health.SERVICE_NAME, reflection.SERVICE_NAME], self.server)
+        self.address = with_port(settings.listen, self._bind(settings))
+
+    def _bind(self, settings: ListenerSettings) -> int:
+        try:
+            # gRPC gives no reason when it can't bind, and is content with one of a name's several addresses.
+            family, _, _, _, address = socket.getaddrinfo(*split_address(settings.listen), type=socket.SOCK_STREAM)[0]
+            socket.create_server(address, family=family).close()
+            if not settings.tls_cert:
+                return self.server.add_insecure_port(settings.listen)
+            authority, key, certificate = read_tls(settings.tls_client_ca, settings.tls_key, settings.tls_cert)
+            tls = grpc.ssl_server_credentials([(key or b"", certificate or b"")], authority, bool(authority))
+            return self.server.add_secure_port(settings.listen, tls)
+        except (OSError, RuntimeError) as error:
+            raise InputError(f"can't listen on {settings.listen}: {error}") from None
+
+    async def start(self) -> None:
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, self.stopping.set)
+        for service in self._services:
+            await self.set_health(service, True)
+        await self.server.start()
+
+    async def set_health(self, name: str, well: bool) -> None:
+        status = health_pb2.HealthCheckResponse
+        await self._health.set(name, status.SERVING if well else status.NOT_SERVING)
+
+    async def drain(self) -> None:
+        await self._health.enter_graceful_shutdown()
+        await self.server.stop(DRAIN_SECONDS)
