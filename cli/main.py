@@ -1,5 +1,6 @@
 """The entry point: gathers the commands, and shows a user's errors without a traceback."""
 
+import os
 import pkgutil
 import sys
 from importlib import import_module
@@ -24,6 +25,8 @@ def build_app() -> typer.Typer:
 
 
 def main() -> None:
+    # The matrices here are tiny, and idle BLAS threads spin on the cores that the slot path needs.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     try:
         build_app()(prog_name="slotwise")
     except Exception as error:

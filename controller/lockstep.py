@@ -4,6 +4,7 @@ from typing import Any
 
 from slotwise.controller.assembly import build_cell, build_learner
 from slotwise.controller.core.messages import Decision, Report
+from slotwise.controller.core.plugins import find
 from slotwise.controller.core.spec import CellSpec
 from slotwise.controller.errors import SlotwiseError
 from slotwise.controller.settings.backends import Backends
@@ -14,6 +15,7 @@ TURN_SLOTS = 64
 class Lockstep:
     def __init__(self, spec: CellSpec, backends: Backends) -> None:
         backends = backends.model_copy(update={"lockstep": True})
+        find("rewards", backends.reward.partition(":")[0])
         self.cell = build_cell(spec, backends)
         self.learner = build_learner(spec, backends) if self.cell.learning else None
         self._until_turn = TURN_SLOTS
@@ -38,10 +40,12 @@ class Lockstep:
 
     def counts(self) -> dict[str, float]:
         learner = self.learner
+        # The judge is tested before the first slot. Those calls belong to the run too.
+        started = self.cell.last_decision is not None
         return {
             **self.cell.counts(),
             "updates": learner.updates if learner else 0,
-            "llm_calls": learner.reward.figures().get("llm_calls_total", 0) if learner else 0,
+            "llm_calls": learner.reward.figures().get("llm_calls_total", 0) if learner and started else 0,
         }
 
     def close(self) -> None:

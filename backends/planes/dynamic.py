@@ -61,7 +61,8 @@ def greedy(
     claimed = list(floors)
     assured = min(sample_blocks, wanted_blocks, blocks - sum(floors))
     left = blocks - sum(floors) - assured
-    for levels in (expiring, pressed):
+    # A block that meets both kinds of claim at once goes first.
+    for levels in ([*map(min, expiring, pressed)], expiring, pressed):
         for index, level in enumerate(levels):
             more = min(max(level - claimed[index], 0), left)
             claimed[index] += more

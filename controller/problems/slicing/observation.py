@@ -10,7 +10,7 @@ from array import array
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from slotwise.controller.problems.slicing.spec import SliceSpec, SlicingReport
+from slotwise.controller.problems.slicing.spec import SliceSpec, SlicingReport, SlicingSpec
 
 # Traffic statistics forget at this pace; the recent level, much faster.
 SLOWEST_PACE = 1 / 1024
@@ -18,6 +18,11 @@ RECENT_PACE = 1 / 16
 # The margin of a slice that has neither a deadline nor a queue limit.
 BOUNDLESS = 1e9
 REBASE_PACKETS = 1e7
+# A counter that wraps looks like a vast burst. So that one can't spoil the forecasts for long, they count no more
+# in a slot than the whole link carries in this many, and a block is believed to carry no more than this many times
+# what the cell said.
+BURST_SLOTS = 32.0
+GREATEST_EFFICIENCY = 1000.0
 
 
 @dataclass(slots=True)
@@ -64,9 +69,10 @@ class SlicingObservation:
 class SliceObserver:
     """Follows one slice. Its own amounts are in packets of the cell's block_bytes."""
 
-    def __init__(self, spec: SliceSpec, block_bytes: float, delay_slots: int) -> None:
-        self._delay = delay_slots
-        self._limit = BOUNDLESS if spec.queue_limit_bytes is None else spec.queue_limit_bytes / block_bytes
+    def __init__(self, spec: SliceSpec, cell: SlicingSpec) -> None:
+        self._delay = cell.control_delay_slots
+        self._greatest_burst = BURST_SLOTS * cell.blocks
+        self._limit = BOUNDLESS if spec.queue_limit_bytes is None else spec.queue_limit_bytes / cell.block_bytes
         self._grace = spec.grace_slots
         self._expiry = spec.expiry_slots
         self._drops_oldest = spec.drops_oldest
@@ -139,7 +145,7 @@ class SliceObserver:
             efficiency = self._efficiency
             # Served bytes show what a block carries only if the queue could have filled more, or if they are high.
             if applied and (previous > served or lost > 0.0 or served > efficiency * applied):
-                efficiency += (served / applied - efficiency) * 0.125
+                efficiency += (min(served / applied, 2.0 * efficiency, GREATEST_EFFICIENCY) - efficiency) * 0.125
         self._efficiency = efficiency = efficiency if efficiency > 1e-3 else 1e-3
 
         late = 0.0
@@ -153,6 +159,8 @@ class SliceObserver:
 
         # Arrivals as an AR(1) process.
         mean = self._mean
+        if arrivals > self._greatest_burst * efficiency:
+            arrivals = self._greatest_burst * efficiency
         if follows:
             pace = self._pace
             if pace > SLOWEST_PACE:

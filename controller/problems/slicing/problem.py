@@ -31,7 +31,7 @@ class Slicing:
         self.block_bytes = spec.block_bytes
         self.scheduler = Scheduler(spec)
         self.floor_blocks = sum(self.scheduler.floors)
-        self._observers = [SliceObserver(part, spec.block_bytes, spec.control_delay_slots) for part in spec.slices]
+        self._observers = [SliceObserver(part, spec) for part in spec.slices]
         count = len(spec.slices)
         lengths = {
             "applied_blocks": count,

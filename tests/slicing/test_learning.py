@@ -1,0 +1,155 @@
+from itertools import pairwise
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from slotwise.backends.policies import dqn, dqn_paper
+from slotwise.backends.policies.network import Network
+from slotwise.backends.policies.torch_network import TorchNetwork
+from slotwise.controller.assembly import build_cell, build_learner
+from slotwise.controller.lockstep import Lockstep
+from slotwise.controller.problems.slicing.problem import Slicing
+from slotwise.controller.settings.backends import Backends
+from slotwise.simulator.loop import simulate
+from slotwise.simulator.scenario import load_scenario
+from support.slicing import history, part, scenario
+
+POLICIES = ["dqn", "dqn-paper"]
+# Two slices, one of which must be guessed.
+GUESSED = scenario(
+    part("bulk", 10, queue_packets=200), part("tight", 20, 0.05, 0.2, deadline_slots=1, weight=4), control_delay_slots=3
+)
+
+
+def trained(described, slots, seed=0, **chosen):
+    world = described.world(seed)
+    driver = Lockstep(world.spec, Backends(seed=seed, **chosen))
+    return driver, simulate(world, driver, slots)
+
+
+def in_torch(flat, sizes, rows):
+    """The network written the ordinary way, for autograd."""
+    start = 0
+    for index, (inputs, outputs) in enumerate(pairwise(sizes)):
+        layer = flat[start : (start := start + (inputs + 1) * outputs)].view(inputs + 1, outputs)
+        rows = torch.nn.functional.linear(rows.relu() if index else rows, layer[:-1].T, layer[-1])
+    return rows
+
+
+@pytest.mark.parametrize("sizes", [dqn.SIZES, dqn_paper.SIZES])
+def test_the_slot_path_chooses_the_action_that_torch_would(sizes):
+    network = TorchNetwork(sizes, np.random.default_rng(0))
+    rows = torch.randn(500, sizes[0], generator=torch.Generator().manual_seed(0)) * 3
+    fast = Network(network.snapshot(), sizes)(rows.tolist())
+    for slow in (network(rows), in_torch(network.flat, sizes, rows)):
+        assert fast.argmax(1).tolist() == slow.argmax(1).tolist()
+        np.testing.assert_allclose(fast, slow, atol=1e-5)
+
+
+def test_the_written_out_gradient_and_adam_equal_torchs():
+    sizes = (5, 8, 7, 3)
+    network = TorchNetwork(sizes, np.random.default_rng(0))
+    flat = network.flat.clone().requires_grad_()
+    optimiser = torch.optim.Adam([flat], 0.01)
+    for seed in range(20):
+        rows = torch.randn(16, 5, generator=torch.Generator().manual_seed(seed)).requires_grad_()
+        optimiser.zero_grad()
+        in_torch(flat, sizes, rows).square().sum().backward()
+        slope = 2 * network(rows.detach())
+        network.backward(slope)
+        torch.testing.assert_close(network.gradient, flat.grad, atol=1e-4, rtol=1e-3)
+        torch.testing.assert_close(network.input_slope(slope), rows.grad, atol=1e-4, rtol=1e-3)
+        optimiser.step()
+        network.adam(0.01)
+    torch.testing.assert_close(network.flat, flat.detach(), atol=1e-4, rtol=1e-3)
+
+
+def test_dqn_paper_learns_to_move_blocks_to_the_busy_slice():
+    lopsided = scenario(part("busy", 20, queue_packets=100), part("quiet", 2, deadline_slots=30), blocks=13)
+    _, result = trained(lopsided, 16_000, policy="dqn-paper", plane="out-of-band")
+    assert sum(stretch["lost"] for stretch in result.history[:50]) > 1000
+    assert result.tail["lost"] < 0.01 * result.tail["offered"]
+
+
+def test_dqn_learns_to_lose_less_than_half_of_what_the_rule_does_under_delay():
+    stale = load_scenario("slicing-stale")
+    learned, plain = (trained(stale, 40_000, policy=policy)[1].tail for policy in ("dqn", "rule"))
+    assert learned["qos_loss"] < plain["qos_loss"] / 2
+
+
+def test_dqn_without_weights_is_the_rule():
+    decisions = []
+    for policy in ("dqn", "rule"):
+        world = GUESSED.world(0)
+        cell = build_cell(world.spec, Backends(policy=policy, plane="out-of-band"))
+        decisions.append([decision.allocation for _, decision in history(world, cell.decide, 1000)])
+    assert decisions[0] == decisions[1]
+
+
+def test_dqn_runs_sixteen_slices_on_273_blocks_from_backlog_and_served_bytes_alone():
+    channel = {"least": 0.8, "greatest": 1.2}
+    slices = [part(f"s{i}", 28, 0.1, 0.1, deadline_slots=1 + 3 * i, channel=channel) for i in range(16)]
+    wide = scenario(*slices, blocks=273, control_delay_slots=4, reports_loss=False, reports_latency=False)
+    driver, result = trained(wide, 4000)
+    assert driver.learner.updates > dqn.FIRST_UPDATES
+    assert driver.cell.policy_failures == 0
+    assert result.tail["lost"] < 0.005 * result.tail["offered"]
+
+
+@pytest.mark.parametrize("policy", POLICIES)
+def test_the_same_seed_gives_the_same_run(policy):
+    first, again, other = (trained(GUESSED, 3000, seed, policy=policy, plane="static:1")[1] for seed in (1, 1, 2))
+    assert first.total["updates"] > 0
+    assert first.history == again.history != other.history
+
+
+@pytest.mark.parametrize("policy", POLICIES)
+def test_saving_and_restoring_a_learner_changes_nothing(policy):
+    driver, _ = trained(GUESSED, 3000, policy=policy, plane="out-of-band")
+    restored = build_learner(driver.cell.spec, Backends(policy=policy, seed=5))
+    restored.restore(driver.learner.state())
+    np.testing.assert_equal(restored.state(), driver.learner.state())
+    np.testing.assert_equal(restored.weights().arrays, driver.learner.weights().arrays)
+    assert restored.version == driver.cell.policy_version > 0
+
+
+def test_training_that_diverges_is_set_back_and_never_published():
+    driver, _ = trained(GUESSED, 2000, policy="dqn-paper", plane="out-of-band")
+    learner, before = driver.learner, driver.learner.weights()
+    learner.reward.score = lambda outcomes: np.full(outcomes.shape[:-1], np.nan, np.float32)
+    learner.feed(learner.replay.contents()[:64, :-1].tobytes())
+    assert learner.train() is None
+    assert learner.divergences == 1
+    np.testing.assert_equal(learner.state()["trainer/q"][0], before.arrays["q"])
+
+
+def test_dqn_paper_is_rewarded_by_eq_4_whatever_the_weights():
+    world = GUESSED.model_copy(update={"control_delay_slots": 0}).world(0)
+    cell = build_cell(world.spec, Backends(policy="dqn-paper", plane="out-of-band"))
+    reports = [report for report, _ in history(world, cell.decide, 200)]
+    layout = cell.learning.layout
+    rewards = cell.problem.formula(layout.outcomes(layout.decode(cell.experience.collect()))).sum(axis=1)
+    assert (rewards + 12).tolist() == [(one.served_bytes[0] + 4 * one.served_bytes[1]) / 512 for one in reports[1:]]
+
+
+@given(st.integers(0, 1000), st.lists(st.integers(2, 8), min_size=24, max_size=24), st.integers(1, 3))
+def test_hindsight_names_the_fewest_blocks_that_would_have_lost_nothing(seed, blocks, deadline):
+    def replay(allocations):
+        world = scenario(part("a", deadline_slots=deadline), blocks=40, reports_block_bytes=True).world(seed)
+        problem = Slicing(world.spec)
+        reports = [world.step(slot, [given], 0) for slot, given in enumerate(allocations)]
+        return [problem.observe(report, [], True).slices[0] for report in reports][20:]
+
+    def lost_with(given):
+        return sum(state.lost for state in replay([*blocks[:20], given, *blocks[21:]]))
+
+    needed, queued = dqn.hindsight(replay(blocks))
+    assert needed <= queued
+    if lost_with(blocks[20]) == 0:
+        assert lost_with(int(needed)) == 0
+        assert needed == 0 or lost_with(int(needed) - 1) == 1
+    else:
+        assert lost_with(int(needed)) == lost_with(40)
