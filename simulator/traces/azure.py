@@ -37,9 +37,9 @@ def read_azure(path: Path, stream: IO[bytes]) -> Demand:
     del requests
     ids, counts = np.unique(wanted, return_counts=True)
     sizes, machine, on_machine = _sizes(types, dict(zip(ids.tolist(), counts.tolist())))
-    recorded = ~np.isnan(sizes).all(axis=0)
+    recorded = np.asarray(~np.isnan(sizes).all(axis=0))
     kinds = ids.searchsorted(wanted)
-    kinds = kinds[~np.isnan(sizes[:, recorded]).any(axis=1)[kinds]]
+    kinds = kinds[~np.isnan(sizes[:, recorded].sum(axis=1))[kinds]]
     if not len(kinds) or not recorded.any():
         raise InputError(f"{path}: none of the {total:,} rows of vm has a start time and a type that vmType gives")
     cpu, memory, bandwidth = (size[kinds] if known else None for size, known in zip(sizes.T, recorded))

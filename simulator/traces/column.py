@@ -20,6 +20,7 @@ Integers = NDArray[np.int64]
 Mask = NDArray[np.bool_]
 
 MISSING = ["", "-", "\u2013", "\u2014", "na", "n/a", "#n/a", "nan", "null", "none"]
+MAX_VALUE = 1e20
 NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
 # Marks that can only group thousands: spaces of any width, and apostrophes.
 SPACERS = "[ \u00a0\u202f\u2009'\u2019]"
@@ -70,7 +71,7 @@ class Column:
                 values = self._respelled(whole)
         except arrow.ArrowInvalid:
             values = self._respelled(whole)
-        self.refuse(np.isinf(values), "which is not a finite number; correct it or delete the row")
+        self.refuse(abs(values) > MAX_VALUE, "which is too large to be a measurement; correct it or delete the row")
         if whole:
             self.refuse(np.floor(values) < values, "which is not a whole number; correct it or delete the row")
         return values

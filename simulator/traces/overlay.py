@@ -38,7 +38,7 @@ class Pulses:
 
 def whole_amounts(amounts: Floats, phase: float = 0.5) -> Integers:
     """Rounded so that each remainder is carried forward, and the sum is kept."""
-    return np.diff((amounts.cumsum() + phase).astype(np.int64), prepend=0)
+    return np.asarray(np.diff((amounts.cumsum() + phase).astype(np.int64), prepend=0))
 
 
 def overlay(traffic: Pulses, period: int, copies: float, rng: np.random.Generator) -> Iterator[int]:
@@ -51,7 +51,7 @@ def overlay(traffic: Pulses, period: int, copies: float, rng: np.random.Generato
     whole = int(copies)
     # One shift falls at random in each equal part of the round. The load is then near its mean in a short run too.
     shifts = ((np.arange(whole) + rng.random(whole)) * (period / max(whole, 1))).astype(np.int64) % period
-    scaled = Pulses.summed(traffic.slots, whole_amounts(traffic.amounts * (copies - whole), rng.random()))
+    scaled = Pulses.summed(traffic.slots, whole_amounts(traffic.amounts * np.float64(copies - whole), rng.random()))
     pairs = [
         (traffic, Pulses.summed(shifts, np.ones(whole, np.int64))),
         (scaled, Pulses(rng.integers(period, size=1), np.ones(1, np.int64))),

@@ -155,7 +155,7 @@ def _chunks(path: Path, text: IO[str], start: str) -> Iterator[str]:
         start = ""
         # A quoted cell may hold line breaks: don't cut it in two.
         inside = chunk.count('"') % 2
-        more = []
+        more: list[str] = []
         while inside and len(more) < 100 and (line := _next_line(path, text)):
             inside ^= line.count('"') % 2
             more.append(line)

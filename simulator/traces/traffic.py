@@ -64,7 +64,7 @@ def _in_blocks(
     if not recording.spread_seconds:
         return recording.seconds, np.ceil(recording.size_bytes / block_bytes).astype(np.int64)
     blocks = whole_amounts(recording.size_bytes / block_bytes)
-    most = min(math.ceil(recording.spread_seconds / slot_seconds), MAX_PIECES // max(np.count_nonzero(blocks), 1))
+    most = min(math.ceil(recording.spread_seconds / slot_seconds), MAX_PIECES // max(int((blocks > 0).sum()), 1))
     pieces = np.minimum(blocks, max(most, 1))
     row = np.repeat(np.arange(len(blocks)), pieces)
     place = np.arange(len(row)) - (pieces.cumsum() - pieces)[row]

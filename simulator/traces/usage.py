@@ -78,7 +78,7 @@ def _share(table: Table, name: str, remarks: list[str]) -> Floats:
         if far_over.sum() > (capacity > 0).sum() / 2:
             column.refuse(far_over, f"far above {limit.title}, as most rows are; write both in the same unit")
         remarks.append(f"{name} over its capacity")
-        return np.divide(used, capacity, out=np.full(table.rows, np.nan), where=capacity > 0)
+        return used / np.where(capacity > 0, capacity, np.nan)
     if name == "bandwidth" and _unit(column):
         peak = float(np.nanmax(used))
         remarks.append(f"bandwidth over its peak of {peak:,.6g}, since the file gives no capacity")
@@ -123,10 +123,10 @@ def _same_unit(one: Column, other: Column) -> None:
 
 
 def _of_one_machine(column: Column, rows: Integers, remarks: list[str]) -> Integers:
-    codes, spelled = column.labels()
+    labels, spelled = column.labels()
     plain = np.array([normalize("NFKC", name).casefold().rstrip(".") for name in spelled], object)
     names, same = np.unique(plain, return_inverse=True)
-    codes = same[codes]
+    codes = same[labels]
     counts = np.bincount(codes[rows])
     chosen = counts.argmax()
     if (machines := np.count_nonzero(counts)) > 1:

@@ -12,6 +12,8 @@ from slotwise.simulator.traces.table import Table
 
 # Far above any frame, even one that the network card merged from many.
 MAX_PACKET_BYTES = 2**27
+# Times that are all above this are a clock's.
+MAX_INTERVAL_SECONDS = 3600
 
 
 def read_capture(table: Table) -> Recording:
@@ -59,7 +61,10 @@ def _in_capture_order(table: Table, rows: Integers) -> tuple[Integers, bool]:
 def _are_intervals(seconds: Floats) -> bool:
     """A clock goes back seldom or by little. The time since the previous packet does so often and by much."""
     steps = np.diff(seconds)
-    if len(steps) > 2 and seconds[1] > 0 and seconds[1] < 1e3 and not steps[1:].any():
+    if seconds.min() > MAX_INTERVAL_SECONDS:
+        return False
+    # Perfectly regular traffic: a zero, and then the same interval every time.
+    if len(steps) > 2 and seconds[0] == 0 < seconds[1] and not steps[1:].any():
         return True
     back = steps < 0
     return bool(back.any() and (steps > 0).any() and back.mean() > 0.1 and -steps[back].sum() > np.ptp(seconds) / 2)

@@ -61,7 +61,7 @@ REFUSED = {
     "Lab\n\ncpu,memory\n0.1,0.2\n\n0.1,lots\n": "line 6: memory is 'lots', which is not a number",
     'note,cpu\n"a\nb",0.1\nc,x\n': "line 4: cpu is 'x'",
     "cpu\n0.1\n#REF!\n": "line 3: cpu is '#REF!'",
-    "cpu\n0.1\ninf\n": "line 3: cpu is 'inf', which is not a finite",
+    "cpu\n0.1\ninf\n": "line 3: cpu is 'inf', which is too large",
     "cpu,memory\n0,1,0,2\n": "line 2: 4 cells under a header of 2",
     "cpu,CPU\n0.1,0.2\n": "two columns are called 'cpu'",
     'cpu,note\n0.1,"open\n0.2,b\n0.3,c\n': "line 2: a quote is not closed",

@@ -127,6 +127,13 @@ def test_an_export_sorted_by_another_column_or_with_grouped_digits_gives_the_sam
         assert replay(saved(clean.replace('"1500"', f'"1{mark}500"').replace('"3000"', f'"3{mark}000"')))[0] == expected
 
 
+def test_equal_intervals_add_up_and_unix_times_out_of_order_dont(saved):
+    expected = replay(saved(export(DOWNLOAD, ["0", "1", "2", "3", "4"])))[0]
+    assert replay(saved(export(DOWNLOAD, ["0", "1", "1", "1", "1"])))[0] == expected
+    shuffled = [f"{1_700_000_000 + index},{DOWNLOAD[index][2]}" for index in (3, 0, 4, 1, 2)]
+    assert replay(saved("\n".join(["Time,Length", *shuffled])))[0] == expected
+
+
 V6 = "2001:db8::"
 DIRECTIONS = {
     "an upload": ([(PHONE, SERVER, 1500)] * 3 + [(SERVER, PHONE, 60)], 1, "private side"),
