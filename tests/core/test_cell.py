@@ -51,7 +51,7 @@ def scripted(described, script=lambda allocation: allocation):
     return Cell(problem, "double", Scripted(problem, script), Scripted(problem, script), OutOfBand(Context(problem)))
 
 
-@given(scenarios(count=st.just(2)) | scenarios(), st.sampled_from(["dqn", "dqn-paper", "fixed", "random"]), PLANES)
+@given(scenarios(count=2) | scenarios(), st.sampled_from(["dqn", "dqn-paper", "fixed", "random"]), PLANES)
 def test_no_decision_exceeds_capacity_or_breaks_a_floor(described, policy, plane):
     cell = cell_for(
         described, policy=policy if len(described.slices) == 2 else policy.removesuffix("-paper"), plane=plane
@@ -193,7 +193,7 @@ def test_in_shadow_the_rule_decides_while_the_policy_learns_and_is_compared():
     assert cell.comparison.policy_qos_lost > 1000 > 100 * cell.comparison.rule_qos_lost
 
 
-@given(scenarios(fading=st.just(False)))
+@given(scenarios(may_fade=False))
 def test_the_twin_of_a_cell_that_reports_everything_loses_what_the_cell_does(described):
     full = described.model_copy(update={"reports_loss": True, "reports_latency": True, "reports_block_bytes": True})
     world = full.world(0)

@@ -26,7 +26,7 @@ def history(world, decide, slots):
 
 
 @st.composite
-def scenarios(draw, count=st.integers(1, 5), fading=st.booleans()):
+def scenarios(draw, count=None, may_fade=True):
     chance = st.floats(0.01, 1)
     curve = [{"latency_slots": 2, "qos": 1}, {"latency_slots": 9, "qos": 0.25}]
     slices = [
@@ -42,9 +42,9 @@ def scenarios(draw, count=st.integers(1, 5), fading=st.booleans()):
             min_blocks=draw(st.integers(0, 2)),
             drops_oldest=draw(st.booleans()),
             keeps_late=draw(st.booleans()),
-            channel={"least": 0.3, "greatest": 2, "coherence_slots": 20} if draw(fading) else None,
+            channel={"least": 0.3, "greatest": 2, "coherence_slots": 20} if may_fade and draw(st.booleans()) else None,
         )
-        for index in range(draw(count))
+        for index in range(count or draw(st.integers(1, 5)))
     ]
     reports = {f"reports_{what}": draw(st.booleans()) for what in ("loss", "latency", "latency_range", "block_bytes")}
     blocks = draw(st.integers(2 * len(slices) + 2, 40))
