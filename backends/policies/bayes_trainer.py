@@ -14,8 +14,9 @@ LENGTH_SCALE = 2.0
 NOISE = 0.3
 # Candidates lie around the best point, at distances from a thousandth of the cube to all of it.
 CANDIDATES = 128
-# The upper confidence bound's weight on doubt, for the boldest suggestion.
-GREATEST_KAPPA = 1.5
+# The upper confidence bound's weight on doubt, for the boldest suggestion. The window forgets, so distant points
+# always look doubtful, and a larger weight earns far less reward.
+GREATEST_KAPPA = 0.1
 
 
 class GaussianSearch:

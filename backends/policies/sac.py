@@ -11,7 +11,7 @@ from functools import partial
 import numpy as np
 
 from slotwise.backends.policies.network import Network
-from slotwise.backends.policies.sac_actor import ACTIONS, Preset, log_deviation
+from slotwise.backends.policies.sac_actor import ACTIONS, Preset, Slope, log_deviation
 from slotwise.controller.core.messages import Arrays, Floats, Proposal, Step
 from slotwise.controller.core.plugins import Context, Trainer
 from slotwise.controller.core.samples import Batches, Layout, Scorer
@@ -20,6 +20,7 @@ from slotwise.controller.problems.edge.node import TINY, Shares
 from slotwise.controller.problems.edge.outcome import COLUMNS, FLOOR, GRANTED, SHORTFALL_COST, USUAL
 from slotwise.controller.problems.edge.problem import Edge, EdgeObservation
 from slotwise.controller.problems.edge.spec import EdgeAllocation
+from slotwise.controller.problems.edge.tuning import GREATEST_COST, LEAST_COST
 
 # An action of 1 multiplies the rule's allocation by e to this power.
 KNOWN_REACH, BLIND_REACH = 1.5, 3.0
@@ -27,20 +28,14 @@ KNOWN_REACH, BLIND_REACH = 1.5, 3.0
 FORMULA_DEVIATION = 0.003
 FIRST_DEVIATION, LAST_DEVIATION = 0.15, 0.03
 DEVIATION_HALF_LIFE_UPDATES = 2000
-# Rehearsals vary the logarithm of a tuned cost by this much, so that the actor is ready when the cost moves.
-COST_DEVIATION = 0.7
 # The step in the logarithm of an allocation over which a slope is measured.
 PROBE = 0.004
-HIDDEN = 32
-ACTOR_RATE = 3e-4
-ACTOR_DECAY = 0.0
+ACTOR_DECAY = 0.1
 PUBLISH_PACE = 0.1
-SIGN_GAIN = 4
-NORM = 0.0
 
-# A resource's inputs: which of the three it is, the cost, and its size against the usual; then either its size
-# against the node, or the forecast's signs and the three resources' mean surprise.
-COST, SIZE, REST = 3, 4, 5
+# A resource's inputs: which of the three it is, and the cost; then either its demand, or the forecast's signs and
+# the mean of the three resources' first signs.
+COST, REST = 3, 4
 KNOWN_INPUTS, BLIND_INPUTS = REST + 1, REST + SIGNS + 1
 _PROBES = np.exp(PROBE * (np.eye(ACTIONS + 1, ACTIONS, -1, np.float32)[:, None] - 0.5))
 
@@ -62,9 +57,9 @@ class Sac:
         self._blank[..., :ACTIONS] = np.eye(ACTIONS)
         self._network: Network | None = None
         self.preset = Preset(
-            actor_sizes=(inputs, HIDDEN, HIDDEN, 2),
+            actor_sizes=(inputs, 32, 32, 2),
             critic_sizes=(ACTIONS * (inputs + 1), 64, 64, 1),
-            actor_rate=ACTOR_RATE,
+            actor_rate=3e-4 if self.explores else 1e-3,
             critic_rate=1e-3,
             gamma=0.0,
             first_alpha=0.003,
@@ -74,7 +69,15 @@ class Sac:
             publish_pace=PUBLISH_PACE,
             publish_every_updates=8,
             actor_decay=ACTOR_DECAY,
+            action_gain=4 * self._reach,
+            critic_lead_updates=500,
+            one_sided=known,
         )
+
+    @property
+    def explores(self) -> bool:
+        """The formula scores any allocation, so nothing need be tried for it."""
+        return not self._problem.by_formula
 
     def act(self, observation: EdgeObservation, blocks: int, explore: bool) -> Proposal[EdgeAllocation]:
         problem, level = self._problem, observation.outlook.level
@@ -84,8 +87,7 @@ class Sac:
             outputs = self._network(state.reshape(-1, state.shape[-1])).reshape(-1, ACTIONS, 2)
             means = outputs[..., 0].astype(float)
         actions = np.tanh(means)
-        # The formula scores any allocation, so nothing need be tried for it.
-        if explore and not problem.by_formula:
+        if explore and self.explores:
             deviation = np.exp(log_deviation(outputs[..., 1])) if self._network else self._deviation(0)
             tried = np.tanh(means + deviation * self._rng.standard_normal(means.shape))
             if not self._known:
@@ -118,50 +120,54 @@ class Sac:
 
         return SoftActorCritic(self.preset, self._seed, self.rehearse)
 
-    def rehearse(self, batches: Batches, rng: np.random.Generator) -> Iterator[tuple[Floats, "partial[Floats]"]]:
+    def rehearse(self, batches: Batches, score: Scorer, rng: np.random.Generator) -> Iterator[tuple[Floats, Slope]]:
         """Replay each slot's demand under the actor's present allocation, and ask the reward what it thinks."""
-        assert batches.score
         states, outcomes = batches.observation.copy(), batches.outcomes[..., 0, :].copy()
         if self._problem.tunes_cost:
-            outcomes[..., SHORTFALL_COST] *= np.exp(rng.normal(0, COST_DEVIATION, outcomes.shape[:-1]))
-        log_cost = np.log(outcomes[..., SHORTFALL_COST, None])
-        states.reshape(*states.shape[:-1], ACTIONS, -1)[..., COST] = _cost_input(log_cost)
-        level = batches.follow_up[..., :ACTIONS]
-        rules = cover(level, batches.follow_up[..., ACTIONS:], log_cost)
-        for state, rule, outcome in zip(states, rules, outcomes):
-            yield state, partial(self._slope, batches.score, rule, outcome)
+            # The actor must be ready for whatever cost comes next.
+            logs = rng.uniform(math.log(LEAST_COST), math.log(GREATEST_COST), outcomes.shape[:-1])
+            outcomes[..., SHORTFALL_COST] = np.exp(logs)
+        costs = outcomes[..., SHORTFALL_COST, None]
+        states.reshape(*states.shape[:-1], ACTIONS, -1)[..., COST] = _cost_input(np.log(costs))
+        rules = cover(batches.follow_up[..., :ACTIONS], batches.follow_up[..., ACTIONS:], np.log(costs))
+        gains = balance(rules, outcomes[..., USUAL], costs) * (self._reach / PROBE)
 
-    def _slope(self, score: Scorer, rule: Floats, outcome: Floats, actions: Floats) -> Floats:
-        tried = np.empty((len(_PROBES), *outcome.shape), np.float32)
-        tried[:] = outcome
-        tried[..., GRANTED] = np.maximum(rule * np.exp(self._reach * actions) * _PROBES, outcome[:, FLOOR])
-        rewards = score(tried)
-        slope: Floats = (rewards[1:] - rewards[0]).T * (self._reach / PROBE)
-        if NORM:
-            slope = slope * (outcome[:, USUAL] / (rule + outcome[:, USUAL] / 10)) ** NORM
-        return slope
+        def slope(index: int, actions: Floats) -> Floats:
+            tried = outcomes[index][None].repeat(len(_PROBES), axis=0)
+            wanted = rules[index] * np.exp(self._reach * actions)
+            tried[..., GRANTED] = np.maximum(wanted * _PROBES, tried[..., FLOOR])
+            rewards = score(tried)
+            slopes: Floats = (rewards[1:] - rewards[0]).T * gains[index]
+            return slopes
+
+        for index, state in enumerate(states):
+            yield state, partial(slope, index)
 
     def _scaled(self, rule: Shares, actions: Shares) -> Shares:
         """A demand that is known is always met, whatever a reward may have taught."""
         return rule * np.exp(self._reach * (np.maximum(actions, 0) if self._known else actions))
 
     def _deviation(self, updates: int) -> float:
-        if self._problem.by_formula:
+        if not self.explores:
             return FORMULA_DEVIATION / self._reach
         fading = (FIRST_DEVIATION - LAST_DEVIATION) * 0.5 ** (updates / DEVIATION_HALF_LIFE_UPDATES)
         return float(LAST_DEVIATION + fading) / self._reach
 
     def _features(self, observation: EdgeObservation) -> Floats:
         outlook, state = observation.outlook, self._blank.copy()
-        level = outlook.level + outlook.usual / 100
         state[..., COST] = _cost_input(math.log(observation.shortfall_cost))
-        state[..., SIZE] = np.log(level / outlook.usual) / 2
         if outlook.signs is None:
-            state[..., REST] = np.log(level) / 4 + 1
+            state[..., REST] = np.log(outlook.level + 1e-4) / 4 + 1
         else:
-            state[..., REST:-1] = np.arcsinh(SIGN_GAIN * outlook.signs)
+            state[..., REST:-1] = np.arcsinh(4 * outlook.signs)
             state[..., -1] = state[..., REST].sum(axis=1, keepdims=True) / ACTIONS
         return state
+
+
+def balance(rule: Floats, usual: Floats, cost: Floats) -> Floats:
+    """Keeps bursts and high costs from drowning other rows. It ignores the slot's own demand: no optimum moves."""
+    weights: Floats = np.sqrt(usual / ((rule + usual / 10) * cost))
+    return weights
 
 
 def _cost_input(log_cost: Floats | float) -> Floats | float:

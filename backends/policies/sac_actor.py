@@ -13,6 +13,9 @@ LEAST_LOG_DEVIATION, GREATEST_LOG_DEVIATION = -7.0, 1.0
 LOG_DEVIATION_MIDDLE = (GREATEST_LOG_DEVIATION + LEAST_LOG_DEVIATION) / 2
 LOG_DEVIATION_REACH = (GREATEST_LOG_DEVIATION - LEAST_LOG_DEVIATION) / 2
 
+# From actions [row, action] to the slope of each row's value in them.
+Slope = Callable[[Floats], Floats]
+
 
 @dataclass(frozen=True)
 class Preset:
@@ -31,6 +34,11 @@ class Preset:
     publish_pace: float
     publish_every_updates: int
     actor_decay: float = 0.0
+    # The critics see actions multiplied by this, and have this many updates before the actor listens to them.
+    action_gain: float = 1.0
+    critic_lead_updates: int = 0
+    # Whether actions below 0 all do what 0 does. No slope would lead back from there, so one is supplied.
+    one_sided: bool = False
 
 
 def log_deviation(output: Floats) -> Floats:

@@ -4,30 +4,30 @@ The networks run in torch. The few sums on their outputs run in NumPy, on the sa
 """
 
 import math
-from collections.abc import Iterator
-from typing import Protocol
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import torch
 
-from slotwise.backends.policies.sac_actor import ACTIONS, LOG_DEVIATION_MIDDLE, LOG_DEVIATION_REACH, Preset, output_for
+from slotwise.backends.policies.sac_actor import (
+    ACTIONS,
+    LOG_DEVIATION_MIDDLE,
+    LOG_DEVIATION_REACH,
+    Preset,
+    Slope,
+    output_for,
+)
 from slotwise.backends.policies.torch_network import TorchNetwork, tensor
 from slotwise.controller.core.messages import Arrays, Floats
-from slotwise.controller.core.samples import Batches
+from slotwise.controller.core.samples import Batches, Scorer
 
 TAU = 0.005
+RETURN_SLOPE = 0.1
 ALPHA_RATE = 3e-3
 LEAST_ALPHA, GREATEST_ALPHA = 1e-6, 10.0
 
-
-class Slope(Protocol):
-    def __call__(self, actions: Floats, /) -> Floats:
-        """The slope of each row's reward in its actions."""
-
-
-class Rehearsal(Protocol):
-    def __call__(self, batches: Batches, rng: np.random.Generator, /) -> Iterator[tuple[Floats, Slope]]:
-        """For each batch, its observations and a way to measure the slope that the critics would estimate."""
+# For each batch: its observations, and a way to measure the slope that the critics would only estimate.
+Rehearsal = Callable[[Batches, Scorer, np.random.Generator], Iterator[tuple[Floats, Slope]]]
 
 
 class SoftActorCritic:
@@ -56,14 +56,17 @@ class SoftActorCritic:
         noises = rng.standard_normal((2, *batches.action.shape), np.float32)
         shares = batches.weight[..., None] / np.float32(batches.weight.shape[1])
         if self._rehearsal and batches.score:
-            for (observation, slope), noise, share in zip(self._rehearsal(batches, rng), noises[0], shares):
+            rehearsed = self._rehearsal(batches, batches.score, rng)
+            for (observation, slope), noise, share in zip(rehearsed, noises[0], shares):
                 self._improve_actor(observation, noise, share, slope)
             # No critic was fitted, so the loss is what the replayed allocations cost.
             return -float(batches.reward.mean())
 
         observations, successors = np.ascontiguousarray(batches.observation), np.ascontiguousarray(batches.follow_up)
         # The critics' inputs, for both of them: what was done, then room for what the actor would do now.
-        done = np.concatenate([observations, batches.action], axis=-1)[:, None].repeat(2, axis=1)
+        done = np.concatenate([observations, batches.action * self._preset.action_gain], axis=-1)[:, None].repeat(
+            2, axis=1
+        )
         self._inputs = np.empty_like(done[0])
         for index, (observation, share) in enumerate(zip(observations, shares)):
             goal = batches.reward[index, :, None]
@@ -74,6 +77,9 @@ class SoftActorCritic:
             self.critics.adam(self._preset.critic_rate)
             if self._preset.gamma:
                 self.targets.flat.lerp_(self.critics.flat, TAU)
+            if self._updates < self._preset.critic_lead_updates:
+                self._updates += 1
+                continue
             self._inputs[..., :-ACTIONS] = observation
             self._improve_actor(observation, noises[0, index], share, self._critics_slope)
         return float((error * error).mean())
@@ -93,27 +99,30 @@ class SoftActorCritic:
 
     def _soft_value(self, observation: Floats, noise: Floats) -> Floats:
         actions, *_, surprisal = self._draw(observation, noise)
-        self._inputs[..., :-ACTIONS], self._inputs[..., -ACTIONS:] = observation, actions
+        self._inputs[..., :-ACTIONS], self._inputs[..., -ACTIONS:] = observation, actions * self._preset.action_gain
         first, second = self.targets(torch.from_numpy(self._inputs)).numpy()
         value: Floats = np.minimum(first, second) + math.exp(self._log_alpha) * surprisal.sum(axis=1, keepdims=True)
         return value
 
     def _critics_slope(self, actions: Floats) -> Floats:
-        self._inputs[..., -ACTIONS:] = actions
+        self._inputs[..., -ACTIONS:] = actions * self._preset.action_gain
         values = self.critics(torch.from_numpy(self._inputs)).numpy()
         lesser = np.empty_like(values)
         lesser[0] = values[0] <= values[1]
         lesser[1] = 1 - lesser[0]
         first, second = self.critics.input_slope(torch.from_numpy(lesser)).numpy()[..., -ACTIONS:]
-        slope: Floats = first + second
+        slope: Floats = (first + second) * self._preset.action_gain
         return slope
 
     def _improve_actor(self, observation: Floats, noise: Floats, share: Floats, slope: Slope) -> None:
-        """One step down the loss α log π - Q, and one for the temperature."""
+        """One step down the loss alpha log π - Q, and one for the temperature."""
         preset, alpha = self._preset, math.exp(self._log_alpha)
         actions, squash, stray, bent, surprisal = self._draw(observation, noise)
         slopes = np.empty((*actions.shape, 2), np.float32)
-        slopes[..., 0] = in_mean = (2 * alpha * actions - slope(actions) * squash) * share
+        gain = slope(actions)
+        if preset.one_sided:
+            gain = np.where(actions < 0, np.maximum(gain, RETURN_SLOPE), gain)
+        slopes[..., 0] = in_mean = (2 * alpha * actions - gain * squash) * share
         slopes[..., 1] = (in_mean * stray - alpha * share) * (LOG_DEVIATION_REACH * (1 - bent * bent))
         self.actor.backward(torch.from_numpy(slopes.reshape(-1, preset.actor_sizes[-1])))
         self.actor.adam(preset.actor_rate)

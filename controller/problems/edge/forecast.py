@@ -12,21 +12,28 @@ from slotwise.controller.core.messages import Floats
 from slotwise.controller.problems.edge.node import Shares
 
 # How many slots each running mean remembers.
-USUAL_SLOTS = 1024
-LEVEL_SLOTS = 3
+USUAL_SLOTS = 512
+LEVEL_SLOTS = 2
 ERROR_SLOTS = 32
 TREND_SLOTS = 16
 PEAK_SLOTS = 16
+BURST_SLOTS = 6
+RECENT_SLOTS = 64
+CYCLE_MEMORY_SLOTS = 1024
 # Cycles up to this long are found: a day of five-minute slots, and a little more.
 LONGEST_CYCLE_SLOTS = 300
 # The scale of a logistic distribution whose mean absolute deviation is 1.
 LOGISTIC_SCALE = 1 / math.log(4)
-SIGNS = 8
+SIGNS = 7
+# An idle slot counts as this part of the recent mean, so that a service with gaps in its demand is not forgotten.
+IDLE = 0.3
+# A miss counts as at most this, in logarithms.
+LARGEST_MISS = 1.0
 
 
 @dataclass(slots=True)
 class Outlook:
-    # The expected demand, and the scale of its error: 0 where the demand is known.
+    # The expected demand, and the scale of the error in its logarithm: 0 where the demand is known.
     level: Shares
     spread: Shares
     # The long-run demand, above 0.
@@ -36,18 +43,20 @@ class Outlook:
 
 
 def cover(level: NDArray[Any], spread: NDArray[Any], log_cost: NDArray[Any] | float) -> NDArray[Any]:
-    """The allocation that costs least if the error is logistic: its quantile c / (1 + c), for a shortfall cost c."""
-    covered: NDArray[Any] = np.maximum(level + spread * log_cost, level / 8)
+    """The cheapest allocation if the logarithm of demand is logistic: the quantile c / (1 + c), at a cost of c."""
+    covered: NDArray[Any] = level * np.exp(spread * log_cost)
     return covered
 
 
 class Forecaster:
+    """Works on logarithms of demand, in which one burst does not swamp the slots that follow it."""
+
     def __init__(self, smallest: Shares, delay_slots: int) -> None:
         self._smallest = smallest
         self._slots = 0
-        self._usual, self._level, self._error, self._none = np.zeros((4, *smallest.shape))
+        self._usual, self._error, self._bursts, self._recent, self._none = np.zeros((5, *smallest.shape))
+        self._level = self._trend = self._peak = self._last = self._none
         self._levels: deque[Shares] = deque(maxlen=delay_slots + 1)
-        self._trend, self._peak, self._last, self._swing = np.zeros((4, *smallest.shape))
         self._cycles = Cycles(smallest.size, delay_slots)
 
     def known(self, demand: Shares, coming: Shares) -> Outlook:
@@ -55,24 +64,25 @@ class Forecaster:
 
     def forecast(self, demand: Shares) -> Outlook:
         usual, slots = self._follow_usual(demand), self._slots
-        if self._levels:
-            self._error += (abs(demand - self._levels[0]) - self._error) / min(slots - 1, ERROR_SLOTS)
-        self._level = level = self._level + (demand - self._level) / min(slots, LEVEL_SLOTS)
-        self._levels.append(level)
-        spread = self._error * LOGISTIC_SCALE
-
-        now, centre, long_run, covered = np.log(np.array([demand, level, usual, level + spread]) + usual / 100)
+        self._recent += (demand - self._recent) / min(slots, RECENT_SLOTS)
+        now = np.log(np.maximum(demand, IDLE * np.minimum(self._recent, usual) + usual / 1000))
         if slots == 1:
-            self._trend, self._peak, self._last = now, now, now
+            self._level = self._trend = self._peak = self._last = now
+        else:
+            miss = np.minimum(abs(now - self._levels[0]), LARGEST_MISS)
+            self._error += (miss - self._error) / min(slots - 1, ERROR_SLOTS)
+            self._bursts += (miss - self._bursts) / BURST_SLOTS
+        self._level = level = self._level + (now - self._level) / LEVEL_SLOTS
+        self._levels.append(level)
+
         surprise = now - self._trend
         self._trend = trend = self._trend + surprise / TREND_SLOTS
         self._peak = np.maximum(now, self._peak + (trend - self._peak) / PEAK_SLOTS)
-        self._swing += (abs(now - self._last) - self._swing) / min(slots, ERROR_SLOTS)
         cycle = self._cycles.add(surprise.ravel()).reshape(-1, 3)
-        signs = np.array([now, self._last, trend, self._peak, long_run, covered, cycle, self._swing], np.float32)
-        signs[:6] -= centre
+        signs = np.array([now, self._last, trend, self._peak, cycle, self._error, self._bursts], np.float32)
+        signs[:4] -= level
         self._last = now
-        return Outlook(level, spread, usual, signs.transpose(1, 2, 0))
+        return Outlook(np.exp(level), self._error * LOGISTIC_SCALE, usual, signs.transpose(1, 2, 0))
 
     def _follow_usual(self, demand: Shares) -> Shares:
         self._slots += 1
@@ -97,7 +107,7 @@ class Cycles:
         ring[:, newest :: self._length] = np.minimum(np.maximum(surprise, -1), 1)[:, None]
         # The shortest lags are left out: the level follows those.
         past = ring[:, newest + 3 : newest + self._length]
-        likeness *= 1 - 1 / USUAL_SLOTS
+        likeness *= 1 - 1 / CYCLE_MEMORY_SLOTS
         likeness += past[:, self._ahead :] * ring[:, newest, None]
         weights = np.maximum(likeness, 1e-4)
         weights *= weights

@@ -9,11 +9,11 @@ from typing import ClassVar
 
 import numpy as np
 
-from slotwise.controller.core.messages import Floats, Proposal, check_amounts
+from slotwise.controller.core.messages import Columns, Floats, Proposal
 from slotwise.controller.errors import ReportError
 from slotwise.controller.problems.edge import outcome
 from slotwise.controller.problems.edge.forecast import Forecaster, Outlook, cover
-from slotwise.controller.problems.edge.node import Node, Shares
+from slotwise.controller.problems.edge.node import TINY, Node, Shares
 from slotwise.controller.problems.edge.spec import QUANTITIES, EdgeAllocation, EdgeReport, EdgeSpec
 from slotwise.controller.problems.edge.tuning import DEFAULT_COST, CostTuner
 
@@ -22,6 +22,10 @@ MOST_NODES = 100.0
 # In the comparison with the rule, a miss of less than this share of demand is no loss. Where demand is known the
 # rule is exact, and a policy that is a hair off would otherwise be dismissed for good.
 NEAR_ENOUGH = 0.03
+# Under another reward than the formula, a service is starved if it lacks more than this share of a demand that had
+# to be forecast, on average over about this many slots.
+BEARABLE_HUNGER = 0.2
+HUNGER_SLOTS = 32
 # The units of the three resources, summed over time.
 SUMMED = ("cpu_seconds", "memory_byte_seconds", "bandwidth_bits")
 
@@ -43,7 +47,7 @@ class Edge:
     outcome_columns: ClassVar[tuple[str, ...]] = outcome.COLUMNS
 
     def __init__(self, spec: EdgeSpec, by_formula: bool = True) -> None:
-        """`by_formula` is False where another reward says what is good. Only shortfall then counts as QoS lost."""
+        """`by_formula` is False where another reward says what is good. Only starvation then counts as QoS lost."""
         self.spec = spec
         self.by_formula = by_formula
         self.node = node = Node(spec)
@@ -55,24 +59,24 @@ class Edge:
         self._forecaster = Forecaster(node.smallest_usual, spec.control_delay_slots)
         self.tunes_cost = by_formula and spec.shortfall_cost is None and not spec.reports_next_demand
         self._tuner = CostTuner(count, spec.slot_seconds) if self.tunes_cost else None
-        self._columns = {
-            f"{kind}_{quantity}": count * (kind != "next" or spec.reports_next_demand)
-            for kind in ("applied", "demand", "next")
-            for quantity in QUANTITIES
-        }
+        self._columns = Columns(
+            {
+                f"{kind}_{quantity}": count * (kind != "next" or spec.reports_next_demand)
+                for kind in ("applied", "demand", "next")
+                for quantity in QUANTITIES
+            }
+        )
         self._latest: EdgeObservation | None = None
         self._asked: EdgeAllocation = node.amounts(np.zeros((count, 3)))
         # Demand, shortfall and waste, summed over slots.
         self._totals = np.zeros((3, count, 3))
+        self._hunger = np.zeros((count, 3))
         self._twin: EdgeTwin | None = None
 
     def check(self, report: EdgeReport) -> None:
         if not isinstance(report, EdgeReport):
             raise ReportError("edge", "this is an edge cell, so it needs an edge report")
-        for field, count in self._columns.items():
-            values = getattr(report, field)
-            if count or len(values):
-                check_amounts(field, values, count)
+        self._columns.check(report)
         if not 0 <= report.learning_blocks <= self.blocks:
             raise ReportError("learning_blocks", f"must be from 0 to {self.blocks}; got {report.learning_blocks}")
 
@@ -95,12 +99,22 @@ class Edge:
 
         amounts = np.maximum([demand, demand - granted, granted - np.maximum(demand, self.node.least)], 0)
         self._totals += amounts
-        misses = np.maximum(amounts[1:] / np.maximum(demand, outlook.usual) - NEAR_ENOUGH, 0)
-        lost, wasted = misses.sum(axis=(1, 2)).tolist()
-        if self.by_formula:
-            lost += wasted / cost
+        lost = self._missed(amounts, outlook.usual, cost) if self.by_formula else self._starved(amounts)
         self._latest = EdgeObservation(granted, demand, outlook, cost, lost / 3, len(self.units))
         return self._latest
+
+    def _missed(self, amounts: Shares, usual: Shares, cost: float) -> float:
+        # Measured against what was expected, not what came, or covering a burst would count for next to nothing.
+        expected = self._latest.outlook.level if self._latest else amounts[0]
+        misses = np.maximum(amounts[1:] / np.maximum(expected, usual) - NEAR_ENOUGH, 0)
+        shortfall, waste = misses.sum(axis=(1, 2)).tolist()
+        return float(shortfall + waste / cost)
+
+    def _starved(self, amounts: Shares) -> float:
+        """An operator's intent may be lavish or frugal, so neither waste nor a passing shortfall is a loss."""
+        self._hunger = self._hunger + (amounts[1] / (amounts[0] + TINY) - self._hunger) / HUNGER_SLOTS
+        bearable = NEAR_ENOUGH if self.spec.reports_next_demand else BEARABLE_HUNGER
+        return float(np.maximum(self._hunger - bearable, 0).sum())
 
     def applied(self, report: EdgeReport) -> EdgeAllocation:
         return EdgeAllocation(
