@@ -94,7 +94,7 @@ class Seat(Generic[S]):
                 court.benches[problem] = Bench(judge, share(court, judge, settings))
             self._bench = bench = court.benches[problem]
             if not bench.seats:
-                bench.supervision = court.submit(bench.judge.review() if settings.lockstep else bench.judge.supervise())
+                bench.supervision = court.submit(bench.judge.test() if settings.lockstep else bench.judge.supervise())
             bench.seats.add(self)
         self.judge = bench.judge
         self.shared: S = bench.shared
@@ -131,4 +131,4 @@ class Seat(Generic[S]):
 
 def _log_failure(future: Future[Any]) -> None:
     if not future.cancelled() and (error := future.exception()):
-        log.error("the LLM reward failed", exc_info=error)
+        log.error("llm_reward_failed", exc_info=error)

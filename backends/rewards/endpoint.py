@@ -10,7 +10,7 @@ import httpx2
 import openai
 from pydantic import BaseModel, Field, ValidationError
 
-from slotwise.backends.rewards.budget import Budget
+from slotwise.backends.rewards.budget import HOUR_SECONDS, Budget
 from slotwise.backends.rewards.prompt import REASONING_CHARACTERS, SCHEMA, TOP_SCORE, Verdict
 from slotwise.controller.errors import SlotwiseError
 from slotwise.controller.settings.judge import JudgeSettings
@@ -36,8 +36,8 @@ class OutageError(SlotwiseError):
 
 
 class _CallError(Exception):
-    def __init__(self, cause: str, detail: str, retry_after_seconds: float = 0) -> None:
-        self.cause, self.detail, self.retry_after_seconds = cause, detail, retry_after_seconds
+    def __init__(self, cause: str, detail: str) -> None:
+        self.cause, self.detail = cause, detail
 
 
 class _Message(BaseModel):
@@ -87,7 +87,7 @@ class Endpoint:
         self._patience = settings.llm_timeout_seconds
         self._key = settings.llm_api_key.get_secret_value() if settings.llm_api_key else ""
         self.places = asyncio.Semaphore(settings.llm_concurrency)
-        self._answered_at = -math.inf
+        self._answered_at = self._quiet_until = -math.inf
         self._slowest_seconds = 0.0
         transport = openai.DefaultAsyncHttpxClient(
             follow_redirects=False,
@@ -135,18 +135,20 @@ class Endpoint:
     async def _complete(self, prompt: str, max_tokens: int) -> _Completion | None:
         began, pause = time.monotonic(), FIRST_PAUSE_SECONDS
         for tries in itertools.count(1):
+            if self._quiet_until >= self._deadline(began):
+                raise OutageError(f"the LLM at {self.url} is rate limited, and has asked for a pause (Retry-After)")
+            await asyncio.sleep(self._quiet_until - time.monotonic())
             try:
                 return await self._try(prompt, max_tokens, began)
             except _CallError as error:
                 self.figures[f"llm_failures_total:cause={error.cause}"] += 1
-                wait = max(pause, error.retry_after_seconds)
                 absent = error.cause == "unreachable" and not self._slowest_seconds and tries >= FIRST_CONNECTIONS
-                retry_at = time.monotonic() + wait
+                retry_at = max(time.monotonic() + pause, self._quiet_until)
                 if error.cause in LASTING or absent or retry_at >= self._deadline(began):
                     if error.cause not in LASTING and retry_at < self._answered_at + self._patience:
                         break
                     raise OutageError(f"the LLM at {self.url} {error.detail}") from None
-            await asyncio.sleep(wait)
+            await asyncio.sleep(pause)
             pause = min(2 * pause, LONGEST_PAUSE_SECONDS)
         return None
 
@@ -215,9 +217,10 @@ class Endpoint:
             return _CallError("unknown_model", f"has no model {self._settings.llm_model!r}, or no such path ({said})")
         if status < 500 and status not in (408, 429):
             return _CallError("rejected", f"rejected the request ({said})")
-        after = error.response.headers.get("retry-after", "")
+        if (after := error.response.headers.get("retry-after", "")).isdecimal():
+            self._quiet_until = time.monotonic() + min(float(after), HOUR_SECONDS)
         cause = "rate_limited" if status == 429 else "unavailable"
-        return _CallError(cause, f"is {cause.replace('_', ' ')} ({said})", float(after) if after.isdecimal() else 0)
+        return _CallError(cause, f"is {cause.replace('_', ' ')} ({said})")
 
     async def _set_headers(self, request: httpx2.Request) -> None:
         for name in [name for name in request.headers if name not in HEADERS]:

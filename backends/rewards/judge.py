@@ -5,9 +5,11 @@ Everything here runs in the court's thread. Other threads only read the attribut
 
 import asyncio
 import logging
+import math
 import time
 from collections import deque
-from collections.abc import Coroutine, Iterable
+from collections.abc import Coroutine, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
@@ -38,8 +40,8 @@ CHECK_SECONDS = 600
 CHECK_RESERVE_CALLS = 20
 # After a miss, checking goes on until this many probes in a row are right.
 CLEAN_PROBES = 2
-# The longest pause before a service tries again: after an outage, and after a refusal.
-OUTAGE_PAUSE_SECONDS, REFUSAL_PAUSE_SECONDS = 5, 300
+# The longest pause before a service tries again, as multiples of llm_timeout_seconds.
+OUTAGE_PAUSE, REFUSAL_PAUSE = 0.25, 15
 TICK_SECONDS = 0.2
 
 log = logging.getLogger(__name__)
@@ -74,26 +76,24 @@ class Judge:
         self._calls = self._check_at_calls = 0
         self._checked_at = 0.0
 
-    async def scores(self, outcomes: Floats) -> list[float | None]:
-        """From 0 to 1, or None where there is no label to be had."""
-        questions = [self.wording.describe(outcome) for outcome in outcomes]
-        distinct = dict(zip(questions, outcomes))
-        scores = dict(zip(distinct, await _together(self._score(*item) for item in distinct.items())))
-        self.hits += len(questions) - len(distinct)
+    async def scores(self, outcomes: Floats, reuse_before: float = math.inf) -> list[float | None]:
+        """From 0 to 1, or None where there is no label to be had. Labels stored before that time save a call."""
+        scores = await _together(self._score(outcome, reuse_before) for outcome in outcomes)
         if self._settings.lockstep:
-            await self.review()
-        return [scores[question] if self.trusted else None for question in questions]
+            await self.check()
+        return [score if self.trusted else None for score in scores]
 
-    async def review(self) -> None:
-        """Test a judge that is not trusted, or check one that is, if that is due."""
-        try:
-            if not self.trusted:
-                if not (self.fault and self._settings.lockstep):
-                    await self._test()
-            elif self._check_is_due():
+    async def test(self) -> None:
+        with self._minding_outages():
+            await self._test()
+
+    async def check(self, *, due_or_not: bool = False) -> None:
+        """See whether a trusted judge still agrees."""
+        late = not self._settings.lockstep and time.monotonic() - self._checked_at > CHECK_SECONDS
+        due = due_or_not or late or self._calls >= self._check_at_calls
+        if self.trusted and due and self.endpoint.budget.left() >= CHECK_RESERVE_CALLS:
+            with self._minding_outages():
                 await self._check()
-        except OutageError as error:
-            self._suspend(str(error))
 
     async def supervise(self) -> None:
         """A service's loop, which clears a fault once the endpoint has recovered."""
@@ -102,25 +102,24 @@ class Judge:
             # A test that ran out of budget halfway would only use up what the next one needs.
             if self.trusted or self.endpoint.budget.left() > 2 * self._test_pairs:
                 refusals = self.refusals
-                await self.review()
-                longest = REFUSAL_PAUSE_SECONDS if self.refusals > refusals else OUTAGE_PAUSE_SECONDS
-                pause = TICK_SECONDS if self.trusted else min(2 * pause, longest)
+                await (self.check() if self.trusted else self.test())
+                longest = REFUSAL_PAUSE if self.refusals > refusals else OUTAGE_PAUSE
+                pause = TICK_SECONDS if self.trusted else min(2 * pause, longest * self._settings.llm_timeout_seconds)
             await asyncio.sleep(pause)
 
-    async def _score(self, question: str, outcome: Floats) -> float | None:
-        asker = self.asker
+    async def _score(self, outcome: Floats, reuse_before: float) -> float | None:
+        asker, question = self.asker, self.wording.describe(outcome)
         if not self.trusted:
             return None
-        if (score := self.store.find(asker, question)) is not None:
+        if (score := self.store.find(asker, question, reuse_before)) is not None:
             self.hits += 1
             return score
-        try:
-            async with self.endpoint.places:
-                if not self.trusted or self.endpoint.budget.spare() < 1:
-                    return None
-                reply = await self.endpoint.ask(self._prompt.about(question))
-        except OutageError as error:
-            self._suspend(str(error))
+        reply = None
+        async with self.endpoint.places:
+            if self.trusted and self.endpoint.budget.spare() >= 1:
+                with self._minding_outages():
+                    reply = await self.endpoint.ask(self._prompt.about(question))
+        if reply is None:
             return None
         self._calls += 1
         if reply.score is None:
@@ -149,14 +148,9 @@ class Judge:
             if (pairs - misses) / pairs < least or (hopeless and self.agreement <= 0.5 < least):
                 self._refuse("failed its test", least)
                 return
-        if self.fault:
-            log.warning("the LLM judge passed its test, and is trusted again")
+        log.info("judge_trusted", {"problem": self.asker.problem, "agreement": self.agreement})
         self._schedule_check()
         self.trusted, self.fault, self._test_pairs = True, "", 2 * TEST_PROBES
-
-    def _check_is_due(self) -> bool:
-        late = not self._settings.lockstep and time.monotonic() - self._checked_at > CHECK_SECONDS
-        return (late or self._calls >= self._check_at_calls) and self.endpoint.budget.left() >= CHECK_RESERVE_CALLS
 
     async def _check(self) -> None:
         least = LENIENCE * self._settings.llm_min_agreement
@@ -208,9 +202,14 @@ class Judge:
             f"wrong, and must get {least:.0%} right. Last, {misses[-1].remark}. `slotwise labels` shows its reasoning"
         )
 
+    @contextmanager
+    def _minding_outages(self) -> Iterator[None]:
+        try:
+            yield
+        except OutageError as error:
+            self._suspend(str(error))
+
     def _suspend(self, fault: str) -> None:
-        if not self.fault and not self._settings.lockstep:
-            log.warning("not training: %s", fault)
         self.fault, self.trusted = fault, False
 
 

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import logging
+import math
 import sqlite3
 import time
 from collections.abc import Callable
@@ -65,9 +66,12 @@ class LabelStore:
         self._resting_until = 0.0
         self._last_error = ""
 
-    def find(self, asker: Asker, question: str) -> float | None:
-        sql = "SELECT score FROM labels WHERE key = ? AND digest = ? AND kind = ? AND question = ? ORDER BY id LIMIT 1"
-        rows = self._use(lambda db: db.execute(sql, (asker.key, _digest(question), SAMPLE, question)).fetchall())
+    def find(self, asker: Asker, question: str, made_before: float = math.inf) -> float | None:
+        sql = """
+            SELECT score FROM labels WHERE key = ? AND digest = ? AND kind = ? AND question = ? AND made_at < ?
+            ORDER BY id LIMIT 1"""
+        values = asker.key, _digest(question), SAMPLE, question, made_before
+        rows = self._use(lambda db: db.execute(sql, values).fetchall())
         return float(rows[0][0]) if rows else None
 
     def newest(self, asker: Asker, count: int) -> list[tuple[bytes, float]]:

@@ -29,6 +29,8 @@ RIVALS = (4, 64)
 LEAST_LABELS, MOST_LABELS = 19, 2000
 # reward_model_error is a mean over about this many labels.
 ERROR_LABELS = 50
+# Labels that are off by this much more than usual are not learned until the judge has been checked.
+SURPRISE = 0.15
 
 
 @dataclass(frozen=True)
@@ -88,7 +90,7 @@ class Student:
 
     def resume(self, labels: Labels) -> None:
         """Each cell may bring a copy, so the fullest wins. Another judge's labels go at the first lesson."""
-        usable = self._anchors is None or labels.key == self.labels.key
+        usable = self._anchors is None or (labels.key == self.labels.key and not self._judge.refusals)
         if usable and len(labels.rows) > len(self.labels.rows):
             self.labels = labels
 
@@ -106,8 +108,9 @@ class Student:
         questions = self._choose(recent, count)
         scores = await judge.scores(questions)
         answered = [(outcome, score) for outcome, score in zip(questions, scores) if score is not None]
-        if answered and self._anchors is judge.anchors:
-            self._measure(answered)
+        if answered and self._surprises(answered):
+            await judge.check(due_or_not=True)
+        if answered and judge.trusted and self._anchors is judge.anchors:
             self.labels = self.labels.plus(answered)
             self._refit()
 
@@ -127,7 +130,7 @@ class Student:
 
     def _choose(self, recent: Floats, count: int) -> Floats:
         wording = self._judge.wording
-        disputed = self.model.disagreement(wording.features(recent)) if self.model else np.zeros(len(recent))
+        disputed = self.model.disagreement(recent) if self.model else np.zeros(len(recent))
         chosen: dict[str, int] = {}
         for turn in range(count):
             rivals = self._rng.integers(len(recent), size=RIVALS[turn % len(RIVALS)])
@@ -137,19 +140,22 @@ class Student:
                     break
         return recent[list(chosen.values())]
 
-    def _measure(self, answered: list[tuple[Floats, float]]) -> None:
-        """The error on labels that the model has not seen. It includes the judge's own noise."""
+    def _surprises(self, answered: list[tuple[Floats, float]]) -> bool:
+        """Measure the error on labels that the model has not seen, the judge's noise included. Is it unusual?"""
         if self.model is None:
-            return
-        predictions = self.model.score(self._judge.wording.features(np.array([outcome for outcome, _ in answered])))
-        for predicted, (_, score) in zip(predictions.tolist(), answered):
+            return False
+        predictions = self.model.score(np.array([outcome for outcome, _ in answered]))
+        errors = np.abs(predictions - [score for _, score in answered])
+        unusual = self._errors > 0 and errors.mean() > self.error + SURPRISE
+        for error in errors.tolist():
             self._errors = min(self._errors + 1, ERROR_LABELS)
-            self.error += (abs(predicted - score) - self.error) / self._errors
+            self.error += (error - self.error) / self._errors
+        return bool(unusual)
 
     def _refit(self) -> None:
         rows = self.labels.rows
         if len(rows):
-            self.model = RewardModel(self._judge.wording.features(rows[:, :-1]), rows[:, -1].astype(np.float64))
+            self.model = RewardModel(self._judge.wording.features, rows[:, :-1], rows[:, -1])
 
 
 class Llm:
@@ -170,8 +176,7 @@ class Llm:
         model = self._student.model
         if model is None:
             raise RuntimeError("the reward model was used before it was ready")
-        features = self._seat.judge.wording.features(outcomes.reshape(-1, self._columns))
-        return model.score(features).reshape(outcomes.shape[:-1])
+        return model.score(outcomes)
 
     def label(self, rows: Floats, layout: Layout) -> tuple[Floats, Floats]:
         self._student.see(layout.outcomes(rows).reshape(-1, self._columns))

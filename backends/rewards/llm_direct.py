@@ -67,8 +67,8 @@ class WaitingRoom:
                     return
                 waiting = self._take()
             # A call is left to finish even if its row expires meanwhile: that is how a hang is noticed.
-            scores = await self._judge.scores(waiting.outcomes) if time.monotonic() < waiting.expires_at else [None]
-            reward = _total(scores)
+            fresh = time.monotonic() < waiting.expires_at
+            reward = _total(await self._judge.scores(waiting.outcomes)) if fresh else None
             if reward is not None and time.monotonic() < waiting.expires_at:
                 waiting.labelled.append((waiting.row, reward))
             else:
@@ -83,6 +83,7 @@ class LlmDirect:
     def __init__(self, context: Context[AnyProblem]) -> None:
         self._settings = context.backends
         self._seat = Seat(context, None, WaitingRoom)
+        self._began_at = time.time()
         self._labelled: deque[tuple[Floats, float]] = deque()
         asker = self._seat.judge.asker
         self._identity = hashlib.sha256(f"{asker.model}\n{asker.frame}".encode()).digest()
@@ -101,7 +102,9 @@ class LlmDirect:
     def label(self, rows: Floats, layout: Layout) -> tuple[Floats, Floats]:
         seat, outcomes = self._seat, layout.outcomes(rows)
         if self._settings.lockstep:
-            scores = seat.court.submit(seat.judge.scores(outcomes.reshape(-1, layout.outcome))).result()
+            # The paper's method is a call for each step, alike or not. Only an earlier run's labels are reused.
+            asked = seat.judge.scores(outcomes.reshape(-1, layout.outcome), reuse_before=self._began_at)
+            scores = seat.court.submit(asked).result()
             totals = [_total(scores[start : start + layout.units]) for start in range(0, len(scores), layout.units)]
             labelled = [(row, total) for row, total in zip(rows, totals) if total is not None]
             seat.court.dropped_samples += len(rows) - len(labelled)

@@ -6,6 +6,8 @@ weights are fitted, by Gauss-Newton steps with a prior that learns which hinges 
 labels are dense and part where there are none.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -19,21 +21,24 @@ MIXES = 32
 # The hinges that are kept for scoring, which takes time in proportion.
 KEPT_HINGES = 40
 STEPS = 16
+# The members give every hinge at least this prior variance, or they would be sure of what the prior had ruled out.
+DOUBT = 0.3
 # The sigmoid reaches this far beyond 0 and 1, so that a label at either end doesn't ask for an infinite weight.
 OVERSHOOT = 0.05
 # A label further off than this many deviations of the noise counts for less (Huber).
 OUTLIER_DEVIATIONS = 1.5
 LEAST_NOISE = 0.01
 # Rows scored at once: few enough to stay in the cache.
-CHUNK_ROWS = 2048
+CHUNK_ROWS = 4096
 
 
 class RewardModel:
     """Fitted once and never changed, so any thread may score with it. The same labels give the same model."""
 
-    def __init__(self, features: list[Floats], scores: Doubles) -> None:
+    def __init__(self, features: Callable[[Floats], list[Floats]], outcomes: Floats, labels: Floats) -> None:
+        self._features = features
         rng = np.random.default_rng(0)
-        inputs = np.array(features, np.float64)
+        inputs, scores = np.array(features(outcomes), np.float64), labels.astype(np.float64)
         # Beyond the labels nothing is known, so a trend is not carried on.
         self._least = inputs.min(axis=1, keepdims=True).astype(np.float32)
         self._greatest = inputs.max(axis=1, keepdims=True).astype(np.float32)
@@ -41,36 +46,40 @@ class RewardModel:
         basis = np.maximum(hinges @ np.vstack([inputs, np.ones(len(scores))]), 0)
         variances = np.where(groups == len(inputs), 0.02, 0.3)
         variances[0] = 10
-        weights, _, variances = _fit(basis, scores, groups, variances, STEPS)
+        _, _, variances = _fit(basis, scores, groups, variances, STEPS)
+
+        members, covariance, _ = _fit(basis, scores, groups, np.maximum(variances, DOUBT), steps=1)
+        draws = np.linalg.cholesky(covariance) @ rng.standard_normal((len(members), MEMBERS))
+        self._members = hinges.astype(np.float32), (members + draws.T).astype(np.float32)
 
         relevance = variances * basis.var(axis=1)
         relevance[0] = np.inf
         kept = np.sort(np.argsort(-relevance)[:KEPT_HINGES])
-        weights, covariance, _ = _fit(basis[kept], scores, groups[kept], variances[kept], STEPS // 2)
-        draws = np.linalg.cholesky(covariance) @ rng.standard_normal((len(kept), MEMBERS))
-        self._hinges = hinges[kept].astype(np.float32)
-        self._mean = weights[None].astype(np.float32)
-        self._members = (weights + draws.T).astype(np.float32)
+        weights, _, _ = _fit(basis[kept], scores, groups[kept], variances[kept], STEPS // 2)
+        self._likeliest = hinges[kept].astype(np.float32), weights.astype(np.float32)
 
-    def score(self, features: list[Floats]) -> Floats:
-        return self._evaluate(features, self._mean)[0]  # type: ignore[no-any-return]
+    def score(self, outcomes: Floats) -> Floats:
+        """[..., outcome columns] to [...]."""
+        rows = outcomes.reshape(-1, outcomes.shape[-1])
+        scores = np.empty(len(rows), np.float32)
+        for start in range(0, len(rows), CHUNK_ROWS):
+            chunk = slice(start, start + CHUNK_ROWS)
+            scores[chunk] = self._evaluate(np.array(self._features(rows[chunk])), *self._likeliest)
+        return scores.reshape(outcomes.shape[:-1])
 
-    def disagreement(self, features: list[Floats]) -> Floats:
-        """The members' standard deviation, and 1 more for each feature that lies beyond all the labels."""
-        inputs = np.array(features)
+    def disagreement(self, outcomes: Floats) -> Floats:
+        """By row: the members' standard deviation, and 1 more for each feature that lies beyond all the labels."""
+        inputs = np.array(self._features(outcomes))
         unseen = ((inputs < self._least) | (inputs > self._greatest)).sum(axis=0)
-        spread: Floats = self._evaluate(features, self._members).std(axis=0) + unseen
+        spread: Floats = self._evaluate(inputs, *self._members).std(axis=0) + unseen
         return spread
 
-    def _evaluate(self, features: list[Floats], weights: Floats) -> Floats:
-        inputs = np.ones((len(features) + 1, len(features[0])), np.float32)
-        for row, feature, least, greatest in zip(inputs, features, self._least, self._greatest):
-            np.clip(feature, least[0], greatest[0], out=row)
-        sums = np.empty((len(weights), inputs.shape[1]), np.float32)
-        for start in range(0, inputs.shape[1], CHUNK_ROWS):
-            basis = self._hinges @ inputs[:, start : start + CHUNK_ROWS]
-            sums[:, start : start + CHUNK_ROWS] = weights @ np.maximum(basis, np.float32(0), out=basis)
-        scores: Floats = 0.5 + (0.5 + OVERSHOOT) * np.tanh(sums / 2)
+    def _evaluate(self, inputs: Floats, hinges: Floats, weights: Floats) -> Floats:
+        padded = np.ones((len(inputs) + 1, inputs.shape[1]), np.float32)
+        np.clip(inputs, self._least, self._greatest, out=padded[:-1])
+        basis = hinges @ padded
+        sums = weights @ np.maximum(basis, np.float32(0), out=basis)
+        scores: Floats = np.tanh(sums * np.float32(0.5)) * np.float32(0.5 + OVERSHOOT) + np.float32(0.5)
         return scores
 
 
@@ -82,7 +91,9 @@ def _hinges(inputs: Doubles, rng: np.random.Generator) -> tuple[Doubles, NDArray
     rows, groups = [np.eye(count + 1)[-1]], [-1]
     for index in np.flatnonzero(per_deviation):
         values = inputs[index]
-        for knot in np.unique([0, *np.quantile(values, np.linspace(0, 1, KNOTS + 1), method="nearest")]):
+        # Most knots lie where the labels are. The evenly spaced ones let the members differ across a gap.
+        dense = np.quantile(values, np.linspace(0, 1, KNOTS + 1), method="nearest")
+        for knot in np.unique([0, *dense, *np.linspace(values.min(), values.max(), KNOTS // 2)[1:-1]]):
             for sign in (1, -1):
                 if (sign * (values - knot) > 0).any():
                     row = np.zeros(count + 1)

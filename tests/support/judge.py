@@ -22,7 +22,6 @@ REFUSALS = {
     "unknown-model": (404, {}, {"error": {"message": "model 'mathstral' not found"}}),
     "too-long": (400, {}, {"error": {"message": "the request exceeds the available context size"}}),
     "loading": (503, {}, {"error": {"message": "Loading model"}}),
-    "rate-limited": (429, {"Retry-After": "1"}, {"error": {"message": "slow down"}}),
     "not-a-completion": (200, {}, {"hello": "world"}),
 }
 # Replies that arrive whole, and are of no use.
@@ -32,7 +31,7 @@ CONTENTS = {
     "out-of-range": '{"reasoning": "Superb.", "score": 250}',
     "constant": '{"reasoning": "Looks fine to me.", "score": 80}',
 }
-# Also: good, inverted, random, hang, bad-key, redirect.
+# Also: good, inverted, random, hang, rate-limited, bad-key, redirect.
 
 
 def edge_merit(ratios, memory_headroom):
@@ -62,6 +61,7 @@ class ScriptedJudge:
         self.script = deque()
         self.noise, self.merit, self.seed = noise, merit, seed
         self.delay_seconds = 0.0
+        self.retry_after_seconds = 1
         # As llama.cpp does: answer under this name, whichever was asked for.
         self.served_model = None
         # As Ollama does: count no more of a prompt than this, and say nothing.
@@ -70,6 +70,7 @@ class ScriptedJudge:
         self.calls = self.at_once = self.most_at_once = 0
         # The newest requests, as (headers, body).
         self.requests = deque(maxlen=200)
+        self.prompt_hashes = set()
         self.port = 0
         self.lock = threading.Lock()
         self.connections = set()
@@ -100,6 +101,8 @@ class ScriptedJudge:
         self.stop()
 
     def answer(self, behaviour, headers, body):
+        if behaviour == "rate-limited":
+            return 429, {"Retry-After": self.retry_after_seconds}, {"error": {"message": "slow down"}}
         if behaviour in REFUSALS:
             return REFUSALS[behaviour]
         if behaviour == "bad-key":
@@ -151,6 +154,7 @@ class _Handler(BaseHTTPRequestHandler):
         with judge.lock:
             judge.calls += 1
             judge.requests.append((headers, body))
+            judge.prompt_hashes.add(hash(body["messages"][-1]["content"]))
             behaviour = judge.script.popleft() if judge.script else judge.behaviour
             judge.at_once += 1
             judge.most_at_once = max(judge.most_at_once, judge.at_once)
