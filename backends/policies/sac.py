@@ -30,8 +30,6 @@ FIRST_DEVIATION, LAST_DEVIATION = 0.15, 0.03
 DEVIATION_HALF_LIFE_UPDATES = 2000
 # The step in the logarithm of an allocation over which a slope is measured.
 PROBE = 0.004
-ACTOR_DECAY = 0.1
-PUBLISH_PACE = 0.1
 
 # A resource's inputs: which of the three it is, and the cost; then either its demand, or the forecast's signs and
 # the mean of the three resources' first signs.
@@ -66,11 +64,8 @@ class Sac:
             target_deviation=self._deviation,
             rows_per_update=len(problem.units),
             warmup_rows=64,
-            publish_pace=PUBLISH_PACE,
-            publish_every_updates=8,
-            actor_decay=ACTOR_DECAY,
             action_gain=4 * self._reach,
-            critic_lead_updates=500,
+            first_pull=10 * self._reach**2,
             one_sided=known,
         )
 

@@ -30,13 +30,11 @@ class Preset:
     target_deviation: Callable[[int], float]
     rows_per_update: float
     warmup_rows: int
-    # The published actor moves this part of the way to the trained one, once in so many updates.
-    publish_pace: float
-    publish_every_updates: int
-    actor_decay: float = 0.0
-    # The critics see actions multiplied by this, and have this many updates before the actor listens to them.
+    publish_every_updates: int = 1
+    # The critics see actions multiplied by this.
     action_gain: float = 1.0
-    critic_lead_updates: int = 0
+    # Young critics are mostly noise, so at first actions are also drawn towards 0, this strongly.
+    first_pull: float = 0.0
     # Whether actions below 0 all do what 0 does. No slope would lead back from there, so one is supplied.
     one_sided: bool = False
 

@@ -42,7 +42,6 @@ class PaperSac:
             target_deviation=lambda updates: TARGET_DEVIATION if updates else 0.8,
             rows_per_update=len(context.problem.units),
             warmup_rows=ROUND_STEPS,
-            publish_pace=1.0,
             publish_every_updates=ROUND_STEPS,
         )
 

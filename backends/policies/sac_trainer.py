@@ -17,11 +17,12 @@ from slotwise.backends.policies.sac_actor import (
     Slope,
     output_for,
 )
-from slotwise.backends.policies.torch_network import TorchNetwork, tensor
+from slotwise.backends.policies.torch_network import TorchNetwork
 from slotwise.controller.core.messages import Arrays, Floats
 from slotwise.controller.core.samples import Batches, Scorer
 
 TAU = 0.005
+PULL_HALF_LIFE_UPDATES = 500
 RETURN_SLOPE = 0.1
 ALPHA_RATE = 3e-3
 LEAST_ALPHA, GREATEST_ALPHA = 1e-6, 10.0
@@ -46,7 +47,7 @@ class SoftActorCritic:
         self.critics = TorchNetwork(preset.critic_sizes, rng, copies=2)
         self.targets = TorchNetwork(preset.critic_sizes, rng, copies=2)
         self.targets.flat.copy_(self.critics.flat)
-        self._published = self.actor.flat.clone()
+        self._published = self.actor.snapshot()
         self._log_alpha = math.log(preset.first_alpha)
         self._updates = 0
 
@@ -77,9 +78,6 @@ class SoftActorCritic:
             self.critics.adam(self._preset.critic_rate)
             if self._preset.gamma:
                 self.targets.flat.lerp_(self.critics.flat, TAU)
-            if self._updates < self._preset.critic_lead_updates:
-                self._updates += 1
-                continue
             self._inputs[..., :-ACTIONS] = observation
             self._improve_actor(observation, noises[0, index], share, self._critics_slope)
         return float((error * error).mean())
@@ -112,6 +110,8 @@ class SoftActorCritic:
         lesser[1] = 1 - lesser[0]
         first, second = self.critics.input_slope(torch.from_numpy(lesser)).numpy()[..., -ACTIONS:]
         slope: Floats = (first + second) * self._preset.action_gain
+        if pull := self._preset.first_pull:
+            slope -= pull * 0.5 ** (self._updates / PULL_HALF_LIFE_UPDATES) * actions
         return slope
 
     def _improve_actor(self, observation: Floats, noise: Floats, share: Floats, slope: Slope) -> None:
@@ -126,8 +126,6 @@ class SoftActorCritic:
         slopes[..., 1] = (in_mean * stray - alpha * share) * (LOG_DEVIATION_REACH * (1 - bent * bent))
         self.actor.backward(torch.from_numpy(slopes.reshape(-1, preset.actor_sizes[-1])))
         self.actor.adam(preset.actor_rate)
-        if preset.actor_decay:
-            self.actor.flat.mul_(1 - preset.actor_rate * preset.actor_decay)
 
         lacking = math.log(preset.target_deviation(self._updates)) - float(surprisal.sum()) / surprisal.size
         if math.isfinite(lacking):
@@ -135,14 +133,14 @@ class SoftActorCritic:
             self._log_alpha = min(max(self._log_alpha, math.log(LEAST_ALPHA)), math.log(GREATEST_ALPHA))
         self._updates += 1
         if self._updates % preset.publish_every_updates == 0:
-            self._published.lerp_(self.actor.flat, preset.publish_pace)
+            self._published = self.actor.snapshot()
 
     def weights(self) -> Arrays:
-        return {"actor": self._published.numpy().copy()}
+        return {"actor": self._published.copy()}
 
     def adopt(self, weights: Arrays) -> None:
         self.actor.adopt(weights["actor"])
-        self._published = tensor(weights["actor"]).clone()
+        self._published = self.actor.snapshot()
         if not (self.critics.flat.isfinite().all() and self.targets.flat.isfinite().all()):
             fresh = TorchNetwork(self._preset.critic_sizes, np.random.default_rng(self._seed), copies=2).snapshot()
             self.critics.adopt(fresh)

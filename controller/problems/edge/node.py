@@ -47,7 +47,9 @@ class Node:
         if not 0 <= bps < self._capacity[2]:
             return self._blocks
         blocks = int(bps / self._capacity[2] * self._blocks)
-        return blocks + (self.bps(blocks) < bps)
+        while self.bps(blocks) < bps:
+            blocks += 1
+        return blocks
 
     def shares(self, *columns: Sequence[float]) -> Shares:
         """From the three columns of a report or an allocation."""
@@ -68,7 +70,7 @@ class Node:
 
     def fit(self, wanted: Shares, needed: Shares, blocks: int) -> EdgeAllocation:
         """`wanted`, raised to floors and limits. Where the node is short, what is beyond `needed` goes first."""
-        amounts = np.maximum(wanted * self.capacity, self._least)
+        amounts = np.fmax(wanted * self.capacity, self._least)
         columns = amounts.T.tolist()
         for index, room in enumerate(self._rooms(blocks)):
             if sum(columns[index]) > room:
