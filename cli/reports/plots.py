@@ -1,0 +1,148 @@
+"""Draws runs. An arm has the same colour in every plot, and the rule is always black and dashed."""
+
+import math
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from io import BytesIO
+from typing import Any
+
+import numpy as np
+from matplotlib import rc_context
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, MaxNLocator
+
+from slotwise.cli.experiments.estimates import Estimate, across, pick, rounded
+from slotwise.cli.experiments.grid import RULE
+from slotwise.cli.experiments.parallel import Runs
+
+# Okabe and Ito's colours, which colour-blind readers can tell apart.
+COLOURS = ("#0072B2", "#D55E00", "#CC79A7", "#E69F00", "#009E73", "#56B4E9", "#7F7F7F")
+DASHES = ("-", "-.", ":")
+STYLE: Any = {
+    # Users' names are in titles, and a dollar sign in one is no formula.
+    "text.parse_math": False,
+    "svg.fonttype": "none",
+    "svg.hashsalt": "slotwise",
+    "font.size": 9.5,
+    "axes.titlesize": 10,
+    "axes.titlelocation": "left",
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.axisbelow": True,
+    "grid.color": "#e4e7eb",
+}
+WIDTH_INCHES = 10
+MOST_POINTS = 100
+# An axis is logarithmic where the largest values are this many times the smallest that matter.
+WIDE_RANGE = 30
+
+_TICKS = FuncFormatter(lambda value, _: rounded(value, 4))
+
+
+def _look(index: int, arm: str) -> dict[str, Any]:
+    if arm == RULE:
+        return {"color": "black", "linestyle": "--"}
+    return {"color": COLOURS[index % len(COLOURS)], "linestyle": DASHES[index // len(COLOURS) % len(DASHES)]}
+
+
+@dataclass(frozen=True)
+class Lines:
+    title: str
+    across_label: str
+    positions: Sequence[float]
+    # By arm, a curve for each seed. An arm with none keeps its colour, and is not drawn.
+    curves: Mapping[str, Sequence[Sequence[float | None]]]
+    steps: bool = False
+
+    @property
+    def inches(self) -> float:
+        return 3.1
+
+    def draw(self, axes: Axes) -> None:
+        together = math.ceil(len(self.positions) / MOST_POINTS)
+        positions, levels = _thinned(np.array([self.positions], float), together)[0], []
+        for index, (arm, seeds) in enumerate(self.curves.items()):
+            if seeds:
+                values, look = _thinned(np.array(seeds, float), together), _look(index, arm)
+                mean, step = values.mean(axis=0), "post" if self.steps else None
+                axes.plot(positions, mean, label=arm, lw=1.5, drawstyle="steps-post" if step else "default", **look)
+                band: Any = {"color": look["color"], "alpha": 0.14, "lw": 0, "step": step}
+                axes.fill_between(positions, values.min(axis=0), values.max(axis=0), **band)
+                levels.append(mean.compressed())
+        every = np.concatenate(levels)
+        usual = [abs(float(np.median(level))) for level in levels if len(level)]
+        small = min((level for level in usual if level > 1e-9), default=math.inf)
+        wide = len(every) and np.abs(every).max() > WIDE_RANGE * small
+        if wide:
+            axes.set_yscale("symlog", linthresh=10 ** math.floor(math.log10(small)), linscale=0.5)
+        if len(every) and not every.any():
+            axes.set_ylim(-0.05, 1)
+        elif len(every) and wide and every.min() >= 0:
+            axes.set_ylim(bottom=-0.1 * 10 ** math.floor(math.log10(small)))
+        axes.set(title=self.title + (", log scale" if wide else ""), xlabel=self.across_label)
+        axes.xaxis.set(major_formatter=_TICKS, major_locator=MaxNLocator(5, steps=[1, 2, 5, 10]))
+        axes.yaxis.set_major_formatter(_TICKS)
+        axes.grid()
+
+
+def _thinned(values: Any, together: int) -> Any:
+    """Means of neighbouring readings. One that is missing, as the latency of no packets is, stays out."""
+    padded = np.pad(values, ((0, 0), (0, -values.shape[1] % together)), constant_values=np.nan)
+    return np.ma.masked_invalid(padded).reshape(len(values), -1, together).mean(axis=2)
+
+
+@dataclass(frozen=True)
+class Bars:
+    title: str
+    estimates: Mapping[str, Estimate]
+    mark: float | None = None
+
+    @property
+    def inches(self) -> float:
+        return 0.75 + 0.27 * len(self.estimates)
+
+    def draw(self, axes: Axes) -> None:
+        for index, (arm, (mean, margin)) in enumerate(self.estimates.items()):
+            axes.barh(index, mean, 0.7, xerr=margin or None, color=_look(index, arm)["color"], ecolor="#8c959f")
+            end = (mean + (margin or 0), index)
+            axes.annotate(rounded(mean), end, (4, 0), textcoords="offset points", va="center", size=8.5)
+        if self.mark is not None:
+            axes.axvline(self.mark, color="#57606a", linestyle=":", lw=1.2)
+        longest = max(mean + (margin or 0) for mean, margin in self.estimates.values())
+        axes.set(title=self.title, xlim=(0, 1.25 * longest or 1), ylim=(len(self.estimates) - 0.4, -0.6))
+        first = (place := axes.get_subplotspec()) and place.is_first_col()
+        axes.set_yticks(range(len(self.estimates)), list(self.estimates) if first else [""] * len(self.estimates))
+        axes.xaxis.set(major_formatter=_TICKS, major_locator=MaxNLocator(4))
+
+
+def over_time(runs: Runs, title: str, *path: str) -> Lines:
+    first = runs[RULE][0]
+    # Milliseconds add up to seconds that people can picture. Long slots are better counted.
+    unit, label = (first["slot_seconds"], "simulated seconds") if first["slot_seconds"] < 1 else (1, "slot")
+    curves = {arm: [[pick(row, *path) for row in run["history"]] for run in each] for arm, each in runs.items()}
+    return Lines(title, label, [row["slot"] * unit for row in first["history"]], curves)
+
+
+def bars(runs: Runs, title: str, *path: str, mark: float | None = None) -> Bars:
+    return Bars(title, {arm: across(each, *path) for arm, each in runs.items()}, mark)
+
+
+def picture(panels: Sequence[Lines | Bars], inches: float = WIDTH_INCHES, kind: str = "svg") -> bytes:
+    columns = 3 if len(panels) % 3 == 0 or len(panels) > 6 else min(len(panels), 2)
+    rows = math.ceil(len(panels) / columns)
+    with rc_context(STYLE), warnings.catch_warnings():
+        # The browser draws the text, with fonts of its own.
+        warnings.filterwarnings("ignore", "Glyph")
+        figure, legend = Figure(layout="constrained"), {}
+        for number, panel in enumerate(panels, 1):
+            axes = figure.add_subplot(rows, columns, number)
+            panel.draw(axes)
+            legend |= {label: line for line, label in zip(*axes.get_legend_handles_labels())}
+        if legend:
+            figure.legend(legend.values(), legend, loc="outside upper left", ncols=3, frameon=False)
+        figure.set_size_inches(inches, rows * panels[0].inches + 0.22 * math.ceil(len(legend) / 3))
+        drawn = BytesIO()
+        figure.savefig(drawn, format=kind, metadata={"Date": None})
+    return drawn.getvalue()

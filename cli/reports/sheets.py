@@ -1,0 +1,75 @@
+"""Runs as CSV files. docs/experiments.md describes their columns."""
+
+import csv
+from collections.abc import Iterable, Iterator, Mapping
+from io import StringIO
+from typing import Any
+
+from slotwise.cli.experiments.estimates import estimate
+from slotwise.cli.experiments.parallel import Runs
+from slotwise.cli.runs import Summary
+
+ARM = ("policy", "plane", "reward")
+PARTS = ("total", "tail", "last_episodes")
+# The figures of each slice or resource are under these keys.
+GROUPS = ("slices", "resources")
+
+
+def sheets(runs: Runs) -> dict[str, bytes]:
+    return {
+        "summary.csv": _encode([*ARM, "part", "unit", "figure", "mean", "low", "high", "seeds"], _means(runs)),
+        "runs.csv": _encode([*ARM, "seed", "part", "unit", "figure", "value"], _each_run(runs)),
+        "history.csv": _history(runs),
+    }
+
+
+def _values(run: Summary) -> Iterator[tuple[tuple[str, str, str], Any]]:
+    for part in filter(run.__contains__, PARTS):
+        units: dict[str, Mapping[str, Any]] = {"": run[part]}
+        for group in GROUPS:
+            units |= run[part].get(group, {})
+        for unit, figures in units.items():
+            for figure, value in figures.items():
+                if figure not in GROUPS and value is not None:
+                    yield (part, unit, figure), value
+
+
+def _each_run(runs: Runs) -> Iterator[list[Any]]:
+    for each in runs.values():
+        for run in each:
+            for place, value in _values(run):
+                yield [*map(run.get, ARM), run["seed"], *place, value]
+
+
+def _means(runs: Runs) -> Iterator[list[Any]]:
+    for each in runs.values():
+        gathered: dict[tuple[str, str, str], list[float]] = {}
+        for run in each:
+            for place, value in _values(run):
+                gathered.setdefault(place, []).append(value)
+        for place, values in gathered.items():
+            mean, margin = estimate(values)
+            bounds = ("", "") if margin is None else (mean - margin, mean + margin)
+            yield [*map(each[0].get, ARM), *place, mean, *bounds, len(values)]
+
+
+def _history(runs: Runs) -> bytes:
+    every = [run for each in runs.values() for run in each]
+    figures = [name for name in every[0]["history"][0] if name not in GROUPS]
+    # The edge problem's figure `reward` must not share a name with the column of the reward's plug-in.
+    header = [*ARM, "seed", *(f"mean_{name}" if name in ARM else name for name in figures)]
+    rows = ([*map(run.get, ARM), run["seed"], *map(row.get, figures)] for run in every for row in run["history"])
+    return _encode(header, rows)
+
+
+def _encode(header: list[str], rows: Iterable[list[Any]]) -> bytes:
+    text = StringIO()
+    writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
+    writer.writerow(header)
+    writer.writerows([_inert(cell) if isinstance(cell, str) else cell for cell in row] for row in rows)
+    return text.getvalue().encode()
+
+
+def _inert(text: str) -> str:
+    """A spreadsheet would run a cell that starts like a formula. An apostrophe keeps it text."""
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
