@@ -15,9 +15,9 @@ OUTCOMES_A_LABEL = 200
 
 def measure(problem: str, labels: int, repeats: int) -> dict[str, object]:
     rng, wording = np.random.default_rng(0), WORDINGS[problem]
-    outcomes = np.vstack([wording.probe(rng) for _ in range(labels // 3 + 1)])[:labels]
+    outcomes = np.vstack([wording.probe(rng) for _ in range(labels // 4 + 1)])[:labels]
     outcomes *= rng.lognormal(0, 0.1, outcomes.shape).astype(np.float32)
-    scores = np.resize([0.9, 0.1, 0.3], labels) + rng.normal(0, 0.05, labels)
+    scores = np.resize([0.9, 0.1, 0.3, 0.7], labels) + rng.normal(0, 0.05, labels)
     model, replayed = RewardModel(wording.features, outcomes, scores), np.tile(outcomes, (OUTCOMES_A_LABEL, 1))
     refit = min(timeit.repeat(lambda: RewardModel(wording.features, outcomes, scores), number=1, repeat=repeats))
     score = min(timeit.repeat(lambda: model.score(replayed), number=1, repeat=repeats))

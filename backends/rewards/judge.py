@@ -26,6 +26,8 @@ T = TypeVar("T")
 
 # A probe gives two pairs of known order: right against starved, and right against wasteful.
 TEST_PROBES = 6
+# The most calls that one takes.
+PROBE_CALLS = 6
 # The right outcome must win by this much, so that noise alone seldom does it.
 MARGIN = 0.045
 # Agreement is measured over this many pairs. A judge that was once refused must pass on as many.
@@ -99,12 +101,10 @@ class Judge:
         """A service's loop, which clears a fault once the endpoint has recovered."""
         pause = TICK_SECONDS
         while True:
-            # A test that ran out of budget halfway would only use up what the next one needs.
-            if self.trusted or self.endpoint.budget.left() > 2 * self._test_pairs:
-                refusals = self.refusals
-                await (self.check() if self.trusted else self.test())
-                longest = REFUSAL_PAUSE if self.refusals > refusals else OUTAGE_PAUSE
-                pause = TICK_SECONDS if self.trusted else min(2 * pause, longest * self._settings.llm_timeout_seconds)
+            refusals = self.refusals
+            await (self.check() if self.trusted else self.test())
+            longest = REFUSAL_PAUSE if self.refusals > refusals else OUTAGE_PAUSE
+            pause = TICK_SECONDS if self.trusted else min(2 * pause, longest * self._settings.llm_timeout_seconds)
             await asyncio.sleep(pause)
 
     async def _score(self, outcome: Floats, reuse_before: float) -> float | None:
@@ -155,7 +155,7 @@ class Judge:
     async def _check(self) -> None:
         least = LENIENCE * self._settings.llm_min_agreement
         owed = 1
-        while owed and self.trusted and self.endpoint.budget.left() >= 4:
+        while owed and self.trusted and self.endpoint.budget.left() >= PROBE_CALLS:
             owed = owed - 1 if await self._probe(first=False) or not least else CLEAN_PROBES
             if self.agreement < least:
                 agreed_at = self._pairs[0].at
@@ -173,9 +173,24 @@ class Judge:
 
     async def _probe(self, first: bool) -> bool:
         """No goal prefers starving, but one may well not mind waste, so that pair is asked with the plain goal."""
-        right, starved, wasteful = self.wording.probe(self._rng)
+        while not self._settings.lockstep and self.endpoint.budget.left() < PROBE_CALLS:
+            await asyncio.sleep(TICK_SECONDS)
+        right, starved, wasteful, roomy = self.wording.probe(self._rng)
         own, plain = self._prompt, self._plain_prompt
-        asked = [(own, right), (own, starved), (plain, wasteful), *([(plain, right)] * (plain.frame != own.frame))]
+        has_own_goal = own.frame != plain.frame
+        asked = [(own, right), (own, starved), (plain, wasteful), *[(plain, right)] * has_own_goal]
+        replies = await self._answers(asked, first)
+        fed = _compare(replies[0], replies[1], "starved")
+        if has_own_goal and not fed.agrees:
+            # For a goal that insists on headroom, just enough may be as bad as too little.
+            fed = _compare((await self._answers([(own, roomy)], first=False))[0], replies[1], "starved")
+        thrifty = _compare(replies[3 if has_own_goal else 0], replies[2], "wasteful")
+        self._pairs.extend((fed, thrifty))
+        self.agreement = sum(pair.agrees for pair in self._pairs) / len(self._pairs)
+        return fed.agrees and thrifty.agrees
+
+    async def _answers(self, asked: list[tuple[Prompt, Floats]], first: bool) -> list[Reply]:
+        """Never from the store: it is the model that answers now that is on trial."""
         questions = [self.wording.describe(outcome) for _, outcome in asked]
         texts = [prompt.about(question) for (prompt, _), question in zip(asked, questions)]
         replies = await _together(map(self._ask, texts))
@@ -186,12 +201,9 @@ class Judge:
         for (prompt, outcome), question, reply in zip(asked, questions, replies):
             asker = replace(self.asker, intent=prompt.intent, frame=prompt.frame)
             self.store.add(asker, TEST, question, outcome.astype("<f4").tobytes(), reply.score, reply.reasoning)
-            if prompt.frame == own.frame and reply.score is not None and not self.trusted:
+            if asker == self.asker and reply.score is not None and not self.trusted:
                 self.anchors.append((outcome, reply.score))
-        pairs = _compare(replies[0], replies[1], "starved"), _compare(replies[3 % len(replies)], replies[2], "wasteful")
-        self._pairs.extend(pairs)
-        self.agreement = sum(pair.agrees for pair in self._pairs) / len(self._pairs)
-        return all(pair.agrees for pair in pairs)
+        return replies
 
     def _refuse(self, what: str, least: float) -> None:
         misses = [pair for pair in self._pairs if not pair.agrees]

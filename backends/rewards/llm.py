@@ -25,7 +25,7 @@ LEAST_QUESTIONS, MOST_QUESTIONS = 4, 32
 RECENT_OUTCOMES = 1024
 # Each is the most disputed of a random few, or many. Only the most disputed of all would be outliers alone.
 RIVALS = (4, 64)
-# The judge test gives 12 or 18 labels, so more than that means some real ones.
+# The judge test gives up to 18 labels, so more than that means some real ones.
 LEAST_LABELS, MOST_LABELS = 19, 2000
 # reward_model_error is a mean over about this many labels.
 ERROR_LABELS = 50
@@ -142,11 +142,11 @@ class Student:
 
     def _surprises(self, answered: list[tuple[Floats, float]]) -> bool:
         """Measure the error on labels that the model has not seen, the judge's noise included. Is it unusual?"""
-        if self.model is None:
+        if self.model is None or not self.ready:
             return False
         predictions = self.model.score(np.array([outcome for outcome, _ in answered]))
         errors = np.abs(predictions - [score for _, score in answered])
-        unusual = self._errors > 0 and errors.mean() > self.error + SURPRISE
+        unusual = errors.mean() > self.error + SURPRISE
         for error in errors.tolist():
             self._errors = min(self._errors + 1, ERROR_LABELS)
             self.error += (error - self.error) / self._errors

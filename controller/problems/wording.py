@@ -22,8 +22,8 @@ class Wording(Protocol):
     def features(self, outcomes: Floats, /) -> list[Floats]:
         """The reward model's inputs for [row, outcome columns]. Where one has a natural turning point, that is 0."""
 
-    def probe(self, rng: np.random.Generator, /) -> tuple[Floats, Floats, Floats]:
-        """One made-up demand, served in three ways: right, starved and wasteful."""
+    def probe(self, rng: np.random.Generator, /) -> list[Floats]:
+        """One made-up demand, served in four ways: exactly right, starved, wasteful, and with headroom."""
 
 
 WORDINGS: dict[str, Wording] = {"slicing": slicing, "edge": edge}

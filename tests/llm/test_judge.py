@@ -53,6 +53,21 @@ def test_a_judge_is_not_refused_for_following_an_intent_that_welcomes_waste(temp
     assert make_reward(intent="" if template else "Waste is welcome", llm_prompt=template).ready
 
 
+@pytest.mark.parametrize(
+    ("intent", "taste"),
+    [
+        ("any waste is unacceptable", lambda percent: 0 if percent > 100 else 0.9 * percent),
+        ("less than 50% headroom is useless", lambda percent: 90 if percent >= 150 else 0),
+    ],
+)
+def test_a_judge_is_not_refused_for_following_a_strict_intent(intent, taste, judge, make_reward):
+    def strict(prompt):
+        return taste(int(re.search(r"which is (\d+)%", prompt)[1])) if intent in prompt else merit(prompt)
+
+    judge.merit, judge.noise = strict, 1
+    assert make_reward(intent=intent).figures()["llm_judge_agreement"] == 1
+
+
 def test_an_intent_that_makes_the_judge_useless_is_caught(judge, make_reward):
     judge.merit, judge.noise = lambda prompt: 50 if "always say 50" in prompt else merit(prompt), 0
     with pytest.raises(SlotwiseError, match="starved one 50"):

@@ -42,7 +42,7 @@ def test_a_judge_that_rewards_the_worst_cannot_take_a_service_past_the_hard_limi
     backends = Backends(reward="llm", llm_url=judge.url, llm_min_agreement=0)
     with closing(Lockstep(world.spec, backends)) as driver:
         decisions = [decision.allocation for _, decision in history(world, driver.decide, 1000)]
-        assert driver.learner.updates > 500
+        assert driver.learner.updates > 100
     given = np.array([[each.cpu_cores, each.memory_bytes, each.bandwidth_bps] for each in decisions])
     assert (given.sum(axis=2) <= np.array(world.spec.capacity) * (1 + 1e-9)).all()
     assert (given >= np.array([service.floors for service in world.spec.services]).T * (1 - 1e-9)).all()

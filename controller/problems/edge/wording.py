@@ -52,11 +52,10 @@ def features(outcomes: Floats) -> list[Floats]:
     ]
 
 
-def probe(rng: np.random.Generator) -> tuple[Floats, Floats, Floats]:
-    """All three are within the limits, so that a judge must weigh the amounts."""
+def probe(rng: np.random.Generator) -> list[Floats]:
+    """All are within the limits, so that a judge must weigh the amounts."""
     demand = rng.uniform(0.04, 0.12, 3)
-    right, starved, wasteful = (
+    return [
         np.array([*demand * rng.uniform(low, high, 3), *demand, 0, 0, 0, *demand, 136e6, 8e6, 1e6, 10, 1], np.float32)
-        for low, high in ((1.05, 1.2), (0.2, 0.4), (5, 8))
-    )
-    return right, starved, wasteful
+        for low, high in ((1, 1), (0.2, 0.4), (5, 8), (1.5, 2))
+    ]

@@ -42,10 +42,9 @@ def features(outcomes: Floats) -> list[Floats]:
     ]
 
 
-def probe(rng: np.random.Generator) -> tuple[Floats, Floats, Floats]:
+def probe(rng: np.random.Generator) -> list[Floats]:
     due, weight = int(rng.integers(6, 25)), int(rng.integers(1, 5))
-    right, starved, wasteful = (
+    return [
         np.array([weight, granted, min(granted, due), 0, max(due - granted, 0), 0, 0, weight, weight, 0], np.float32)
-        for granted in (due + 1, due // 4, due * int(rng.integers(5, 9)))
-    )
-    return right, starved, wasteful
+        for granted in (due, due // 4, due * int(rng.integers(5, 9)), 2 * due)
+    ]
