@@ -1,0 +1,1 @@
+"""`slotwise check`: watching a live cell, and telling what is wrong with its side."""
