@@ -37,3 +37,4 @@ TlsCert = Annotated[Path | None, Option(help="The certificate to serve TLS with 
 TlsKey = Annotated[Path | None, Option(help="Its private key (PEM).")]
 TokensFile = Annotated[Path | None, Option(help="A TOML file of callers' tokens. For one caller, set SLOTWISE_TOKEN.")]
 StateDir = Annotated[Path | None, Option(help="Where what was learned is kept. Default: ~/.local/state/slotwise.")]
+Cell = Annotated[str | None, Option(help="The cell's id. Not needed if only one is open.")]

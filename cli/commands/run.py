@@ -22,6 +22,7 @@ def command(
     llm_url: options.LlmUrl = None,
     llm_model: options.LlmModel = None,
     intent: options.Intent = None,
+    state_dir: options.StateDir = None,
     mode: Annotated[Literal["online", "shadow", "frozen"] | None, Option(help="Default: online.")] = None,
     start_from: Annotated[Path | None, Option(help="Start from this policy file.")] = None,
     save_policy: Annotated[Path | None, Option(help="Write the trained policy to this file.")] = None,
@@ -49,9 +50,9 @@ def command(
     if connect is None:
         if flags := _given(realtime=realtime or None, cell=cell, tls_ca=tls_ca, insecure=insecure):
             raise InputError(f"{flags} can only be used with --connect")
-        backends = load_settings(Backends, config, seed=seed, **chosen)
+        backends = load_settings(Backends, config, seed=seed, state_dir=state_dir, **chosen)
     else:
-        if flags := _given(**chosen, mode=mode, start_from=start_from):
+        if flags := _given(**chosen, state_dir=state_dir, mode=mode, start_from=start_from):
             raise InputError(f"with --connect the service chooses what runs, so give {flags} to `slotwise serve`")
         if save_policy:
             raise InputError("with --connect the policy is the service's; `slotwise export policy` saves it")

@@ -1,6 +1,5 @@
 """`slotwise serve`."""
 
-import os
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -38,8 +37,6 @@ def command(
 ) -> None:
     """Run the controller as a gRPC service, until SIGTERM or Ctrl-C."""
     flags = locals().copy()
-    # The slot path's products are too small for threads, which would only spin on the callers' cores.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     from slotwise.cli.settings import load_settings
     from slotwise.controller.logs import json_logs
     from slotwise.controller.service.server import serve

@@ -53,10 +53,10 @@ class RemoteCell:
             raise answer
         return answer
 
-    def allocate(self, report: Report, fallback: Any) -> tuple[Any, int]:
+    def allocate(self, report: Report, fallback: Any, deadline_seconds: float | None = None) -> tuple[Any, int]:
         """The allocation and the learning blocks. With no decision: the last while it is valid, then `fallback`."""
         self._held_slots -= 1
-        if decision := self.decide(report):
+        if decision := self.decide(report, deadline_seconds):
             self._held, self._held_slots = decision.allocation, decision.valid_slots
             return decision.allocation, decision.learning_blocks
         self.fallbacks += 1

@@ -39,6 +39,7 @@ class Cells:
         self.store = CellStore(settings.state_dir, settings.plane)
         self._settings = settings
         self._units = 0
+        self._mode_for_all: Mode | None = None
         chosen = {problem: policy_for(problem, settings) for problem in KINDS}
         # This also loads the policies' modules, which the first cell would otherwise wait for.
         classes = [find(f"{problem}_policies", name.partition(":")[0]) for problem, name in chosen.items()]
@@ -66,15 +67,14 @@ class Cells:
                 _require_owner(known, caller)
             if served and served.holder != holder and self.streams[served.holder]:
                 raise RefusedError(StatusCode.ALREADY_EXISTS, f"another program is driving the cell {spec.cell_id!r}")
-            record = CellRecord(caller.name, spec, None, known.mode if known else None)
+            record = CellRecord(caller.name, spec, None, (known and known.mode) or self._mode_for_all)
             names = CODECS[spec.problem].unit_names
             if known and known.opened == spec and names(known.spec) == names(spec):
                 record.changed = known.changed
             if not served or served.cell.spec != record.spec or served.record.owner != caller.name:
                 served = await self._install(record)
             served.record, served.holder, served.seen_at = record, holder, time.monotonic()
-            served.cell.restart()
-            served.logged_slot = None
+            served.restart()
             if record != known:
                 self.store.save_record(record)
             log.info("cell_opened", {"cell": spec.cell_id, "owner": caller.name, "version": served.cell.policy_version})
@@ -93,9 +93,11 @@ class Cells:
         return served
 
     async def set_mode(self, cell_id: str, mode: Mode, caller: Caller) -> list[str]:
-        """Of one cell, or with no id, of all."""
+        """Of one cell; or with no id, of all that are open, and of new ones until the service stops."""
         async with self._changing:
             chosen = [self.find(cell_id, caller)] if cell_id else list(self.open.values())
+            if not cell_id:
+                self._mode_for_all = mode
             for served in chosen:
                 served.record.mode = served.cell.mode = mode
             log.info("mode_set", {"cell": cell_id, "mode": mode, "by": caller.name})
@@ -175,8 +177,6 @@ class Cells:
             group = f"{spec.policy_group}/{served.policy_id[:6]}" if spec.policy_group else spec.cell_id
             served.policy = self.policies.setdefault(served.policy_id, SharedPolicy(served.policy_id, group))
             served.policy.members.append(served)
-            if served.policy.weights and not served.weights:
-                served.load(served.policy.weights)
         return served
 
     def _build(self, record: CellRecord) -> ServedCell:
@@ -186,8 +186,9 @@ class Cells:
         shape = astuple(cell.learning.layout) if cell.learning else ()
         served = ServedCell(record, cell, folder_name(record.owner, learners, spec.problem, cell.policy_name, shape))
         self.store.resume(served)
-        if not served.weights and spec.problem in self._starts:
-            served.load(self._starts[spec.problem])
+        shared = self.policies.get(served.policy_id)
+        if not served.weights and (weights := (shared and shared.weights) or self._starts.get(spec.problem)):
+            served.load(weights)
         return served
 
     def _retire(self, served: ServedCell) -> "asyncio.Future[None]":

@@ -4,7 +4,7 @@ import asyncio
 from bisect import bisect_left
 from collections.abc import Callable
 from importlib.metadata import version
-from time import monotonic, perf_counter, time
+from time import monotonic, perf_counter, time, time_ns
 
 from grpc import StatusCode, aio
 
@@ -83,7 +83,7 @@ class Decisions:
         streams[holder] += 1
         try:
             await context.send_initial_metadata(())
-            while (request := await context.read()) is not aio.EOF:  # type: ignore[attr-defined]
+            while (request := await context.read()) is not aio.EOF:
                 await context.write(await self.answer(request, holder))
         except RefusedError as error:
             await context.abort(error.code, str(error))
@@ -145,7 +145,7 @@ class Decisions:
             reply.error.CopyFrom(pb.ReportError(code=pb.ERROR_CODE_INTERNAL, reason=repr(error)))
             log.error("decision_failed", {"cell": served.cell_id, "slot": report.slot}, exc_info=error)
             # The slot was cut short, so no sample may reach across it.
-            served.cell.restart()
+            served.restart()
         served.errors[ERROR_CAUSES[reply.error.code]] += 1
         served.last_error = f"{reply.error.field}: {reply.error.reason}".removeprefix(": ")
 
@@ -153,5 +153,6 @@ class Decisions:
         last, slot = served.logged_slot, report.slot
         if slot != last:
             follows = last is not None and slot == (last + 1) % (served.cell.spec.slot_modulus or 2**64)
-            record = LogRecord(report=report, decision=reply, time_seconds=time(), follows=follows)
-            served.logged_slot = slot if transitions.add(served.description, record) else None
+            served.logged_slot, served.position = slot, served.position + 1 if follows else time_ns()
+            record = LogRecord(report=report, decision=reply, time_seconds=time(), position=served.position)
+            transitions.add(served.cell_id, served.description, record)

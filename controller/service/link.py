@@ -59,12 +59,13 @@ class LearnerLink:
             began = time.monotonic()
             try:
                 await self._keep_session()
-            except (SlotwiseError, OSError) as error:
+            except Exception as error:  # Whatever becomes of learning, decisions go on.
                 if time.monotonic() - began > 2 * LONGEST_PAUSE_SECONDS:
                     pause = FIRST_PAUSE_SECONDS
-                self.fault = str(error)
+                self.fault = str(error) or repr(error)
                 self.failures += 1
-                log.error("learner_lost", {"reason": error, "retry_seconds": pause})
+                unforeseen = not isinstance(error, SlotwiseError | OSError)
+                log.error("learner_lost", {"reason": error, "retry_seconds": pause}, exc_info=unforeseen)
                 await self._sleep(pause)
                 pause = min(2 * pause, LONGEST_PAUSE_SECONDS)
 
@@ -206,7 +207,7 @@ class LearnerLink:
                 raise SlotwiseError(f"the learner's weights can't be read: {error}") from None
 
     def _load(self, policy: SharedPolicy, served: ServedCell) -> None:
-        if policy.weights and policy.weights.version > served.cell.policy_version:
+        if policy.weights and policy.weights.version != served.cell.policy_version:
             try:
                 served.load(policy.weights)
             except InputError as error:

@@ -71,12 +71,17 @@ class ServedCell:
         self.errors = dict.fromkeys(ERROR_CAUSES.values(), 0)
         self.last_error = ""
         self.refused_weights = 0
-        # The slot of the newest record in the transition log, if the next one can follow it.
+        # The slot and the position of its newest record in the transition log.
         self.logged_slot: int | None = None
+        self.position = 0
         # A turn is when the cell last sent its samples to the learner. It takes newer weights from the answer.
         self.seen_at = self.turn_at = self.saved_at = time.monotonic()
         self.reports_at_turn = self.reports_at_save = 0
         self.wants_weights = False
+
+    def restart(self) -> None:
+        self.cell.restart()
+        self.logged_slot = None
 
     def load(self, weights: Weights) -> None:
         self.cell.load(weights)

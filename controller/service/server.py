@@ -92,7 +92,10 @@ class Service:
     async def _keep(self) -> None:
         while True:
             await asyncio.sleep(min(TICK_SECONDS, self.settings.checkpoint_seconds))
-            await self.cells.tend()
+            try:
+                await self.cells.tend()
+            except Exception:  # Anyone can install a plane, and decisions go on whatever its `progress` does.
+                log.exception("upkeep_failed")
             await self._write_transitions()
 
     async def _write_transitions(self) -> None:

@@ -57,7 +57,8 @@ class CellStore:
 
     def save_progress(self, served: ServedCell) -> "asyncio.Future[None]":
         served.saved_at, served.reports_at_save = time.monotonic(), served.reports
-        facts = {"plane": self._plane, "progress": served.cell.plane.progress(), "version": served.cell.policy_version}
+        progress = {name: float(value) for name, value in served.cell.plane.progress().items()}
+        facts = {"plane": self._plane, "progress": progress, "version": served.cell.policy_version}
         archive = Archive("cell", facts, served.weights.arrays if served.weights else {})
         return self.run(self._write, self._shelf(served.cell_id, served.policy_id), archive)
 

@@ -31,10 +31,6 @@ def locked(folder: Path) -> Iterator[int]:
                 time.sleep(PAUSE_SECONDS)
         else:
             raise InputError(f"another service or learner is using {folder}; give this one its own --state-dir")
-        # What a crash left half written.
-        for partial in folder.rglob(".*.safetensors.partial"):
-            if os.access(partial.parent, os.W_OK):
-                partial.unlink()
         yield descriptor
     finally:
         os.close(descriptor)

@@ -51,6 +51,9 @@ class Shelf:
 
     def add(self, archive: Archive, number: int | None = None) -> None:
         self._make_folder(self.folder)
+        # What a crash left half written.
+        for partial in self.folder.glob(".*.partial"):
+            partial.unlink()
         numbers = self.numbers()
         number = max(numbers, default=0) + 1 if number is None else number
         if number in numbers:

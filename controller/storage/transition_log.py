@@ -26,35 +26,34 @@ class TransitionLog:
         self.dropped = 0
         self._folder = state_dir / FOLDER
         self._limit_bytes = limit_bytes
-        self._waiting: deque[tuple[bytes, bytes]] = deque()
+        self._waiting: deque[tuple[str, bytes, bytes]] = deque()
         # Each of the two is changed by one thread only.
         self._added_bytes = self._taken_bytes = 0
         self._path: Path | None = None
         self._size = 0
-        self._described: dict[bytes, None] = {}
+        self._described: dict[str, bytes] = {}
 
-    def add(self, description: bytes, record: LogRecord) -> bool:
-        """`description` is what `describe` made of the cell. False if the disk is too far behind to take it."""
+    def add(self, cell_id: str, description: bytes, record: LogRecord) -> None:
+        """`description` is what `describe` made of the cell. A record is dropped if the disk is far behind."""
         if self._added_bytes - self._taken_bytes > WAITING_BYTES:
             self.dropped += 1
-            return False
+            return
         framed = _framed(record)
         self._added_bytes += len(framed)
-        self._waiting.append((description, framed))
-        return True
+        self._waiting.append((cell_id, description, framed))
 
     def write(self) -> None:
         """Raises OSError if the disk refuses. What was being written is then dropped, and a new file begun."""
         batch = [self._waiting.popleft() for _ in range(len(self._waiting))]
-        self._taken_bytes += sum(len(framed) for _, framed in batch)
+        self._taken_bytes += sum(len(framed) for _, _, framed in batch)
         parts: list[bytes] = []
         written = 0
         try:
-            for count, (description, framed) in enumerate(batch, 1):
+            for count, (cell_id, description, framed) in enumerate(batch, 1):
                 if self._path is None:
                     parts.append(self._begin_file())
-                if description not in self._described:
-                    self._described[description] = None
+                if self._described.get(cell_id) != description:
+                    self._described[cell_id] = description
                     framed = description + framed
                 parts.append(framed)
                 self._size += len(framed)

@@ -6,9 +6,10 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from http import HTTPStatus
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
+from socketserver import ThreadingTCPServer
 from typing import Any
 
 from prometheus_client import generate_latest
@@ -72,7 +73,9 @@ class _Handler(BaseHTTPRequestHandler):
         """A line for each scrape and probe would drown the log."""
 
 
-class _Server(ThreadingHTTPServer):
+class _Server(ThreadingTCPServer):
+    # Not http.server's, which looks its own name up in DNS before it listens.
+    allow_reuse_address = daemon_threads = True
     request_queue_size = 64
 
     def __init__(self, address: str, collector: Collector, health: Health) -> None:
@@ -88,10 +91,8 @@ class _Server(ThreadingHTTPServer):
         """At the limit the oldest connection goes, so that idle ones can't keep a probe out."""
         for oldest in list(self._connections)[: 1 - MAX_CONNECTIONS]:
             self._connections.pop(oldest, None)
-            try:
+            with suppress(OSError):
                 oldest.shutdown(socket.SHUT_RDWR)
-            except OSError:
-                continue
         self._connections[request] = None
         super().process_request(request, client_address)
 
@@ -114,6 +115,6 @@ def serving_http(address: str, collector: Collector, health: Health) -> Iterator
     with server:
         threading.Thread(target=server.serve_forever, name="http", daemon=True).start()
         try:
-            yield with_port(address, server.server_port)
+            yield with_port(address, server.server_address[1])
         finally:
             server.shutdown()

@@ -114,7 +114,8 @@ def read_spec(message: pb.CellSpec) -> CellSpec:
 def write_spec(spec: CellSpec) -> pb.CellSpec:
     body = spec.model_dump(mode="json", exclude_none=True)
     envelope = {name: body.pop(name) for name in CellSpec.model_fields if name in body}
-    return pb.CellSpec(**envelope, **{spec.problem: body})
+    envelope[spec.problem] = body
+    return pb.CellSpec(**envelope)
 
 
 def write_error(message: pb.ReportError, error: ReportError) -> None:

@@ -26,7 +26,7 @@ DESCRIPTOR: _descriptor.FileDescriptor
 
 @_typing.final
 class SetModeRequest(_message.Message):
-    """Sets the mode of one cell, or of all that are open."""
+    """Sets the mode of one cell; or of all that are open, and of new ones until the service stops."""
 
     DESCRIPTOR: _descriptor.Descriptor
 

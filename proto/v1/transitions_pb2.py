@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from slotwise.proto.v1 import controller_pb2 as slotwise_dot_proto_dot_v1_dot_controller__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n#slotwise/proto/v1/transitions.proto\x12\x11slotwise.proto.v1\x1a\"slotwise/proto/v1/controller.proto\"\xc7\x01\n\tLogRecord\x12\x0e\n\x06\x66ormat\x18\x01 \x01(\r\x12)\n\x04\x63\x65ll\x18\x02 \x01(\x0b\x32\x1b.slotwise.proto.v1.CellSpec\x12)\n\x06report\x18\x03 \x01(\x0b\x32\x19.slotwise.proto.v1.Report\x12-\n\x08\x64\x65\x63ision\x18\x04 \x01(\x0b\x32\x1b.slotwise.proto.v1.Decision\x12\x14\n\x0ctime_seconds\x18\x05 \x01(\x01\x12\x0f\n\x07\x66ollows\x18\x06 \x01(\x08\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n#slotwise/proto/v1/transitions.proto\x12\x11slotwise.proto.v1\x1a\"slotwise/proto/v1/controller.proto\"\xc8\x01\n\tLogRecord\x12\x0e\n\x06\x66ormat\x18\x01 \x01(\r\x12)\n\x04\x63\x65ll\x18\x02 \x01(\x0b\x32\x1b.slotwise.proto.v1.CellSpec\x12)\n\x06report\x18\x03 \x01(\x0b\x32\x19.slotwise.proto.v1.Report\x12-\n\x08\x64\x65\x63ision\x18\x04 \x01(\x0b\x32\x1b.slotwise.proto.v1.Decision\x12\x14\n\x0ctime_seconds\x18\x05 \x01(\x01\x12\x10\n\x08position\x18\x06 \x01(\x06\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -33,5 +33,5 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'slotwise.proto.v1.transitio
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_LOGRECORD']._serialized_start=95
-  _globals['_LOGRECORD']._serialized_end=294
+  _globals['_LOGRECORD']._serialized_end=295
 # @@protoc_insertion_point(module_scope)

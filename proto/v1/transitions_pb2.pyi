@@ -28,13 +28,13 @@ class LogRecord(_message.Message):
     REPORT_FIELD_NUMBER: _builtins.int
     DECISION_FIELD_NUMBER: _builtins.int
     TIME_SECONDS_FIELD_NUMBER: _builtins.int
-    FOLLOWS_FIELD_NUMBER: _builtins.int
+    POSITION_FIELD_NUMBER: _builtins.int
     format: _builtins.int
     """Set in a file's first record only."""
     time_seconds: _builtins.float
     """Since 1970, UTC."""
-    follows: _builtins.bool
-    """Whether the cell's record before this one is of the slot before, with no restart or lost record in between."""
+    position: _builtins.int
+    """One more than in the cell's last record if this is the next slot, with no restart or lost record in between."""
     @_builtins.property
     def cell(self) -> _controller_pb2.CellSpec:
         """Comes before the cell's first report in each file."""
@@ -51,11 +51,11 @@ class LogRecord(_message.Message):
         report: _controller_pb2.Report | None = ...,
         decision: _controller_pb2.Decision | None = ...,
         time_seconds: _builtins.float = ...,
-        follows: _builtins.bool = ...,
+        position: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["cell", b"cell", "decision", b"decision", "report", b"report"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cell", b"cell", "decision", b"decision", "follows", b"follows", "format", b"format", "report", b"report", "time_seconds", b"time_seconds"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cell", b"cell", "decision", b"decision", "format", b"format", "position", b"position", "report", b"report", "time_seconds", b"time_seconds"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
