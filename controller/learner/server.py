@@ -45,6 +45,7 @@ async def run_learner(settings: LearnerSettings, as_child: Callable[[Listener], 
         import_module("torch")
         stack.callback(faulthandler.cancel_dump_traceback_later)
         await listener.start()
+        listener.stop_on_signals()
         health.ready = True
         if as_child:
             as_child(listener)

@@ -124,6 +124,8 @@ class Decisions:
             served.reports += 1
             if self._transitions:
                 self._record(self._transitions, served, report, reply)
+            for watch in served.watchers:
+                watch(report, reply)
             took = perf_counter() - began
             counts[bisect_left(BUCKETS_SECONDS, took)] += 1
             self.seconds += took
@@ -148,6 +150,8 @@ class Decisions:
             served.restart()
         served.errors[ERROR_CAUSES[reply.error.code]] += 1
         served.last_error = f"{reply.error.field}: {reply.error.reason}".removeprefix(": ")
+        for watch in served.watchers:
+            watch(report, reply)
 
     def _record(self, transitions: TransitionLog, served: ServedCell, report: pb.Report, reply: pb.Decision) -> None:
         last, slot = served.logged_slot, report.slot

@@ -1,6 +1,7 @@
 """A cell in the service, and the policy that it learns, perhaps with others."""
 
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from slotwise.controller.core.cell import Cell, Mode
@@ -66,6 +67,7 @@ class ServedCell:
         # Who may report: an owner and an instance.
         self.holder = (record.owner, "")
         self.weights: Weights | None = None
+        self.watchers: list[Callable[[pb.Report, pb.Decision], None]] = []
         self.reports = 0
         self.late = 0
         self.errors = dict.fromkeys(ERROR_CAUSES.values(), 0)

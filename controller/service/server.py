@@ -3,7 +3,9 @@
 import asyncio
 import gc
 import sys
+from collections.abc import Callable
 
+from slotwise.controller.check.watch import Watch
 from slotwise.controller.core.plugins import build
 from slotwise.controller.logs import log
 from slotwise.controller.metrics.service import ServiceCollector
@@ -21,6 +23,7 @@ from slotwise.controller.transport.http import Health, serving_http
 from slotwise.controller.transport.listener import Listener
 from slotwise.proto.v1.admin_pb2_grpc import add_AdminServiceServicer_to_server
 from slotwise.proto.v1.controller_pb2_grpc import add_ControllerServiceServicer_to_server
+from slotwise.proto.v1.watch_pb2_grpc import add_WatchServiceServicer_to_server
 
 MESSAGE_BYTES = 4 * 2**20
 # The parts that can be at fault while decisions go on. Each is a name that gRPC health knows, after `slotwise.`.
@@ -33,6 +36,10 @@ SWITCH_SECONDS = 100e-6
 
 class Service:
     def __init__(self, settings: ServiceSettings, folder_lock: int) -> None:
+        settings.check_reward(built_here=not settings.learner)
+        # A plane that can't work with the roomiest of cells is misspelt: say so now, not to the first caller.
+        roomy = SlicingSpec(cell_id="any", blocks=MAX_BLOCKS, block_bytes=1, slices=(SliceSpec(name="any"),))
+        build("planes", settings.plane, Slicing(roomy), settings.seed, settings)
         self.settings = settings
         self.cells = Cells(settings)
         self.link = LearnerLink(settings, self.cells, folder_lock)
@@ -51,12 +58,14 @@ class Service:
                 faults[part] = policy.fault
         return {part: fault for part, fault in faults.items() if fault}
 
-    async def run(self) -> None:
+    async def run(self, on_listening: Callable[[Listener], None] = Listener.stop_on_signals) -> None:
+        """Returns, with everything saved, after the listener's `stopping` is set."""
         settings = self.settings
-        services = ("slotwise.proto.v1.ControllerService", "slotwise.proto.v1.AdminService")
+        services = [f"slotwise.proto.v1.{name}Service" for name in ("Controller", "Admin", "Watch")]
         listener = Listener(settings, MESSAGE_BYTES, *services)
         add_ControllerServiceServicer_to_server(self.decisions, listener.server)  # type: ignore[arg-type]
         add_AdminServiceServicer_to_server(Admin(self.decisions, self.cells, self.link), listener.server)  # type: ignore[arg-type]
+        add_WatchServiceServicer_to_server(Watch(self.decisions, self.cells), listener.server)  # type: ignore[arg-type]
         with serving_http(settings.http, ServiceCollector(self, PARTS), self._health) as http:
             # What was imported lives for ever, and a full collection that walked it would miss dozens of slots.
             gc.freeze()
@@ -66,6 +75,7 @@ class Service:
                 learning = tasks.create_task(self.link.run())
                 chores = [tasks.create_task(chore) for chore in (self._watch(listener), self._keep())]
                 self._health.ready = True
+                on_listening(listener)
                 log.info("listening", {"grpc": listener.address, "http": http, "state_dir": settings.state_dir})
                 await listener.stopping.wait()
                 self._health.ready = False
@@ -110,9 +120,5 @@ class Service:
 
 def serve(settings: ServiceSettings) -> None:
     """Returns after SIGTERM or SIGINT, with everything saved."""
-    settings.check_reward(built_here=not settings.learner)
-    # A plane that can't work with the roomiest of cells is misspelt, and that should not wait for the first caller.
-    roomy = SlicingSpec(cell_id="any", blocks=MAX_BLOCKS, block_bytes=1, slices=(SliceSpec(name="any"),))
-    build("planes", settings.plane, Slicing(roomy), settings.seed, settings)
     with locked(settings.state_dir) as folder_lock:
         asyncio.run(Service(settings, folder_lock).run())

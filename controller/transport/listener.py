@@ -48,9 +48,11 @@ class Listener:
         except (OSError, RuntimeError) as error:
             raise InputError(f"can't listen on {settings.listen}: {error}") from None
 
-    async def start(self) -> None:
+    def stop_on_signals(self) -> None:
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, self.stopping.set)
+
+    async def start(self) -> None:
         for service in self._services:
             await self.set_health(service, True)
         await self.server.start()

@@ -67,7 +67,7 @@ class Witness:
             assert all(blocks >= floor for blocks, floor in zip(decision.allocation, FLOORS, strict=True)), decision
 
     def check_rows(self, replay):
-        """Every row that is of this cell joins a report with that of the slot decided for. Returns how many there are."""
+        """Every row that is of this cell joins a report with that of the slot decided for. Returns their number."""
         count = 0
         for before, after, granted in transitions_in(replay):
             if before in self.applied:
