@@ -23,7 +23,7 @@ WITHOUT: dict[str, dict[str, object]] = {
     "useful samples first": {f"{DQN}.LOSSY_USEFULNESS": 1.0},
     "floor": {f"{SPARE}.FLOOR_SHARE": 0.0},
     "eagerness": {f"{SPARE}.EAGER_SHARE": 0.0},
-    "reserve": {f"{SPARE}.BLAME_SHARE": math.inf},
+    "reserve": {f"{SPARE}.BLAME_SHARE": 1e12},
     "guard": {f"{DQN}.Dqn.guarded": False},
 }
 # The scenarios that the design was tuned on, in which the rule loses something.

@@ -20,10 +20,10 @@ REVIEW_SLOTS = 4000
 IMPROVED = 0.8
 WORSENED = 2.0
 SHIFTED = 0.1
-# Learning is blamed for losses in slots that paid for it. Blame beyond this share of all losses holds spare
-# blocks back as a reserve, which is released at about one block in this many slots.
+# Learning is blamed for losses in slots that paid for it, and each block of blame holds back a block that looks
+# spare. The reserve is released by this share of all losses while learning is eager, and of the link at any time.
 BLAME_SHARE = 0.03
-RELEASE_SLOTS = 2000
+RELEASE_SHARE = 2e-5
 
 
 class Spare:
@@ -72,10 +72,10 @@ class Spare:
         if lost:
             lost_blocks = blocks * lost / max(offered, lost)
             self._owed_blocks = min(self._owed_blocks + EAGER_SHARE * self._eagerness * lost_blocks, blocks)
-            blame = min(self._granted[0], lost_blocks) - BLAME_SHARE * lost_blocks
-            self._reserve_blocks = min(max(self._reserve_blocks + blame, 0), blocks)
-        elif self._reserve_blocks > 0:
-            self._reserve_blocks -= (1 + self._reserve_blocks / 8) / RELEASE_SLOTS
+            blame = min(self._granted[0], lost_blocks) - BLAME_SHARE * self._eagerness * lost_blocks
+            self._reserve_blocks = min(max(self._reserve_blocks + blame, 0.0), blocks)
+        elif self._reserve_blocks > 0.0:
+            self._reserve_blocks -= RELEASE_SHARE * blocks
         self._slots += 1
         if self._slots == REVIEW_SLOTS:
             self._review(self._lost / REVIEW_SLOTS, self._offered / REVIEW_SLOTS)

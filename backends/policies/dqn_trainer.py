@@ -17,7 +17,7 @@ FIRST_RATE = 5e-3
 LAST_RATE = 5e-4
 RATE_HALVED_AFTER_UPDATES = 1000
 # Rows are replayed often while there are few, and less once the network has settled.
-FIRST_ROWS_PER_UPDATE = 4.0
+FIRST_ROWS_PER_UPDATE = 2.0
 LAST_ROWS_PER_UPDATE = 64.0
 
 GRANTED, USED, LATE, LOST, WEIGHT = map(COLUMNS.index, ("granted", "used", "late", "lost", "weight"))
@@ -26,7 +26,7 @@ GRANTED, USED, LATE, LOST, WEIGHT = map(COLUMNS.index, ("granted", "used", "late
 class HeadroomTrainer:
     batch_rows = 256
     rows_per_update = FIRST_ROWS_PER_UPDATE
-    warmup_rows = 1024
+    warmup_rows = 512
     replay_rows = 100_000
 
     def __init__(self, seed: int) -> None:

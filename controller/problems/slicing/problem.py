@@ -17,8 +17,6 @@ Blocks = list[int]
 
 # Table I: a queue of 1,500 is under pressure above 1,400.
 PRESSED_FILL = 1400 / 1500
-# A blind slice keeps this many deviations of headroom before any of its blocks count as spare.
-SPARE_DEVIATIONS = 4
 
 
 class Slicing:
@@ -135,11 +133,7 @@ class Slicing:
     ) -> tuple[Blocks, int]:
         slices, floors = observation.slices, self.scheduler.floors
         needed = proposal.needed or [
-            max(
-                math.ceil(max(state.waiting, state.urgent + blind * SPARE_DEVIATIONS * state.deviation)),
-                floor,
-            )
-            for state, blind, floor in zip(slices, self.scheduler.blind, floors)
+            max(math.ceil(max(state.waiting, state.urgent)), floor) for state, floor in zip(slices, floors)
         ]
         allocation = proposal.allocation
         spare = [blocks - need if blocks > need else 0 for blocks, need in zip(allocation, needed)]

@@ -20,7 +20,7 @@ class Scheduler:
         self.blind = [grace is not None and grace <= delay for grace in graces]
         # Leftover blocks are a hedge against surprise, which is worth most where there is least time to react.
         self._hedges = [
-            weight / (1 + max(grace - delay, 0)) ** 2 if grace is not None else weight * 1e-4
+            math.sqrt(weight) * (1e-4 if grace is None else (1 + max(grace - delay, 0)) ** -2)
             for weight, grace in zip(self.weights, graces)
         ]
 
