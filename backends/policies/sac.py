@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from slotwise.backends.policies.network import Network
 from slotwise.backends.policies.sac_actor import ACTIONS, Preset, Slope, log_deviation
@@ -165,5 +166,5 @@ def balance(rule: Floats, usual: Floats, cost: Floats) -> Floats:
     return weights
 
 
-def _cost_input(log_cost: Floats | float) -> Floats | float:
+def _cost_input(log_cost: Floats | float) -> ArrayLike:
     return log_cost / 2 - 1

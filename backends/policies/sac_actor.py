@@ -40,7 +40,7 @@ class Preset:
 
 
 def log_deviation(output: Floats) -> Floats:
-    scaled: Floats = LOG_DEVIATION_MIDDLE + LOG_DEVIATION_REACH * np.tanh(output)
+    scaled: Floats = np.add(LOG_DEVIATION_MIDDLE, LOG_DEVIATION_REACH * np.tanh(output))
     return scaled
 
 

@@ -51,10 +51,10 @@ class PaperSac:
             actions = self._rng.uniform(-1, 1, observation.demand.shape)
         else:
             outputs = self._network(state)
-            means = outputs[:, ::2]
+            means = outputs[:, ::2].astype(float)
             if explore:
-                means = means + np.exp(log_deviation(outputs[:, 1::2])) * self._rng.standard_normal(means.shape)
-            actions = np.tanh(means, dtype=float)
+                means += np.exp(log_deviation(outputs[:, 1::2])) * self._rng.standard_normal(means.shape)
+            actions = np.tanh(means)
         return Proposal(self._problem.node.within((actions + 1) / 2, blocks), state)
 
     def usefulness(self, steps: Sequence[Step[EdgeObservation, EdgeAllocation]]) -> float:

@@ -1,4 +1,5 @@
 from contextlib import closing
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -28,12 +29,13 @@ def gap(figures):
     return figures["shortfall"] + figures["waste"]
 
 
-def test_sac_learns_to_expect_an_hourly_job_that_the_rule_misses():
+def test_sac_learns_that_memory_follows_cpu_which_the_rule_cannot(tmp_path):
+    cpu, path = np.random.default_rng(0).choice([0.1, 0.3], 1501), tmp_path / "demand.csv"
+    path.write_text("cpu,memory,bandwidth\n" + "".join(f"{now},{before},0.1\n" for before, now in pairwise(cpu)))
     described = scenario(HOURLY_JOB, shortfall_cost=5)
-    learned, rule = (run(described, 2000, policy=policy)["tail"] for policy in ("sac", "rule"))
+    learned, rule = (run(described, 1500, [path], policy=policy)["tail"] for policy in ("sac", "rule"))
     assert learned["guard_decisions"] == 0
-    assert learned["shortfall"] < rule["shortfall"] / 3
-    assert learned["waste"] < rule["waste"] / 2
+    assert gap(learned["resources"]["memory"]) < gap(rule["resources"]["memory"]) / 3
 
 
 @pytest.mark.parametrize(("policy", "slots"), [("sac-paper", 4000), ("bayes", 2000), ("bayes:relative", 2000)])

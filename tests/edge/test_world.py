@@ -76,6 +76,20 @@ def test_the_rule_is_exact_where_demand_is_known(delay):
     assert "synthetic: Azure-like" in described.world(0).notes[0]
 
 
+@pytest.mark.parametrize("delay", [0, 2])
+def test_the_rule_expects_an_hourly_job(delay):
+    described = scenario(steady(0.1, 0.1, 0.1, job_factor=3), shortfall_cost=5, control_delay_slots=delay)
+    figures = tail(described, "rule", 800)
+    assert figures["shortfall"] + figures["waste"] < 0.05
+
+
+def test_a_service_that_wakes_from_a_long_sleep_is_soon_served(tmp_path):
+    path = tmp_path / "demand.csv"
+    path.write_text("cpu\n" + "0\n" * 295 + "0.5\n" * 105)
+    result = run_in_process(scenario(NOISY).world(0, [path]), Backends(policy="rule"), 400)
+    assert result["tail"]["shortfall"] < 0.02
+
+
 def test_a_higher_cost_of_shortfall_buys_less_of_it_with_more_waste():
     cheap, dear = (tail(scenario(NOISY, shortfall_cost=cost), "rule", 600) for cost in (1, 50))
     assert dear["shortfall"] < cheap["shortfall"] / 5

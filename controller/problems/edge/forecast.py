@@ -19,15 +19,19 @@ TREND_SLOTS = 16
 PEAK_SLOTS = 16
 BURST_SLOTS = 6
 RECENT_SLOTS = 64
+RECORD_SLOTS = 64
 CYCLE_MEMORY_SLOTS = 1024
 # Cycles up to this long are found: a day of five-minute slots, and a little more.
 LONGEST_CYCLE_SLOTS = 300
 # The scale of a logistic distribution whose mean absolute deviation is 1.
 LOGISTIC_SCALE = 1 / math.log(4)
 SIGNS = 7
+# A guess with half the error of another counts 2 to this power times as much.
+TRUST_POWER = 6
 # An idle slot counts as this part of the recent mean, so that a service with gaps in its demand is not forgotten.
 IDLE = 0.3
-# A miss counts as at most this, in logarithms.
+# In logarithms: the most that one slot counts for in choosing a guess, and in the headroom.
+WIDEST_SWING = 3.0
 LARGEST_MISS = 1.0
 
 
@@ -56,7 +60,8 @@ class Forecaster:
         self._slots = 0
         self._usual, self._error, self._bursts, self._recent, self._none = np.zeros((5, *smallest.shape))
         self._level = self._trend = self._peak = self._last = self._none
-        self._levels: deque[Shares] = deque(maxlen=delay_slots + 1)
+        self._records = np.zeros((4, *smallest.shape))
+        self._guesses: deque[Shares] = deque(maxlen=delay_slots + 1)
         self._cycles = Cycles(smallest.size, delay_slots)
 
     def known(self, demand: Shares, coming: Shares) -> Outlook:
@@ -65,29 +70,40 @@ class Forecaster:
     def forecast(self, demand: Shares) -> Outlook:
         usual, slots = self._follow_usual(demand), self._slots
         self._recent += (demand - self._recent) / min(slots, RECENT_SLOTS)
-        now = np.log(np.maximum(demand, IDLE * np.minimum(self._recent, usual) + usual / 1000))
+        idle = IDLE * np.minimum(self._recent, usual) + usual / 1000
+        now, idle = np.log([np.maximum(demand, idle), idle])
         if slots == 1:
             self._level = self._trend = self._peak = self._last = now
         else:
-            miss = np.minimum(abs(now - self._levels[0]), LARGEST_MISS)
+            misses = np.minimum(abs(now - self._guesses[0]), WIDEST_SWING)
+            self._records += (misses[1:] - self._records) / min(slots - 1, RECORD_SLOTS)
+            miss = np.minimum(misses[0], LARGEST_MISS)
             self._error += (miss - self._error) / min(slots - 1, ERROR_SLOTS)
             self._bursts += (miss - self._bursts) / BURST_SLOTS
-        self._level = level = self._level + (now - self._level) / LEVEL_SLOTS
-        self._levels.append(level)
-
-        surprise = now - self._trend
-        self._trend = trend = self._trend + surprise / TREND_SLOTS
+        # A service that wakes from a long sleep must not be held down by it.
+        level, trend = np.maximum([self._level, self._trend], idle)
+        self._level = level = level + (now - level) / LEVEL_SLOTS
+        surprise = now - trend
+        self._trend = trend = trend + surprise / min(slots, TREND_SLOTS)
         self._peak = np.maximum(now, self._peak + (trend - self._peak) / PEAK_SLOTS)
         cycle = self._cycles.add(surprise.ravel()).reshape(-1, 3)
+
+        # Four guesses, each trusted by its record. Their blend comes first.
+        guesses = np.array([now, now, level, trend, trend + cycle])
+        trust = (self._records + 1e-3) ** -TRUST_POWER
+        guesses[0] = blend = (trust * guesses[1:]).sum(axis=0) / trust.sum(axis=0)
+        self._guesses.append(guesses)
+
         signs = np.array([now, self._last, trend, self._peak, cycle, self._error, self._bursts], np.float32)
-        signs[:4] -= level
+        signs[:4] -= blend
         self._last = now
-        return Outlook(np.exp(level), self._error * LOGISTIC_SCALE, usual, signs.transpose(1, 2, 0))
+        return Outlook(np.exp(blend), self._error * LOGISTIC_SCALE, usual, signs.transpose(1, 2, 0))
 
     def _follow_usual(self, demand: Shares) -> Shares:
         self._slots += 1
         self._usual += (demand - self._usual) / min(self._slots, USUAL_SLOTS)
-        return np.maximum(self._usual, self._smallest)
+        usual: Shares = np.maximum(self._usual, self._smallest)
+        return usual
 
 
 class Cycles:
@@ -104,7 +120,7 @@ class Cycles:
     def add(self, surprise: Shares) -> Floats:
         self._newest = newest = (self._newest - 1) % self._length
         ring, likeness = self._ring, self._likeness
-        ring[:, newest :: self._length] = np.minimum(np.maximum(surprise, -1), 1)[:, None]
+        ring[:, newest :: self._length] = np.minimum(np.maximum(surprise, -WIDEST_SWING), WIDEST_SWING)[:, None]
         # The shortest lags are left out: the level follows those.
         past = ring[:, newest + 3 : newest + self._length]
         likeness *= 1 - 1 / CYCLE_MEMORY_SLOTS

@@ -33,13 +33,15 @@ def rate_bps(outcomes: Floats) -> Floats:
 
 def latency_seconds(outcomes: Floats) -> Floats:
     """A service with no bandwidth counts as having one bit a second, so that this stays finite."""
-    return outcomes[..., PACKET_BITS] / np.maximum(rate_bps(outcomes), 1)
+    seconds: Floats = outcomes[..., PACKET_BITS] / np.maximum(rate_bps(outcomes), np.float32(1))
+    return seconds
 
 
 def within_limits(outcomes: Floats) -> NDArray[np.bool_]:
     """Eq. 8 and 9: the delta of eq. 12."""
     rate, longest = rate_bps(outcomes) * (1 + LIMIT_TOLERANCE), outcomes[..., MAX_LATENCY_SECONDS]
-    return (rate >= outcomes[..., MIN_RATE_BPS]) & ((longest == 0) | (rate * longest >= outcomes[..., PACKET_BITS]))
+    prompt: NDArray[np.bool_] = (longest == 0) | (rate * longest >= outcomes[..., PACKET_BITS])
+    return prompt & (rate >= outcomes[..., MIN_RATE_BPS])
 
 
 def formula(outcomes: Floats) -> Floats:

@@ -29,8 +29,7 @@ class CostTuner:
         self._recommender = PercentileRecommender(services, slot_seconds)
         self._recommended: Shares | None = None
         self._log_cost = math.log(DEFAULT_COST)
-        self._budget = 0.0
-        self._recent = np.zeros(3)
+        self._budget, self._recent = np.zeros((2, 3))
         self._slots = 0
 
     def update(self, granted: Shares, demand: Shares, least: Shares, usual: Shares) -> float:
@@ -42,11 +41,13 @@ class CostTuner:
             self._recent += (np.maximum(demand, least).sum(axis=0) - self._recent) * pace
             # Each resource's waste counts against its demand: the recent one, if that has fallen.
             weights = 1 / (np.minimum(self._recent, usual.sum(axis=0)) + TINY)
-            wasted, yardstick = (beyond.sum(axis=1) @ weights).tolist()
+            wasted, yardstick = beyond.sum(axis=1)
             budget = WASTE_BUDGET * yardstick
             self._budget += (budget - self._budget) * pace
             step = (
-                (budget - wasted) / (self._budget + 1e-3) / min(FIRST_RESPONSE_SLOTS + self._slots / 8, RESPONSE_SLOTS)
+                float((budget - wasted) @ weights)
+                / (float(self._budget @ weights) + 1e-3)
+                / min(FIRST_RESPONSE_SLOTS + self._slots / 8, RESPONSE_SLOTS)
             )
             self._log_cost = min(max(self._log_cost + step, math.log(LEAST_COST) - DEBT), math.log(GREATEST_COST))
         self._recommended = self._recommender.add(demand)
