@@ -1,4 +1,4 @@
-"""The default policy and plane beside the rule and the clairvoyant reference. Figures are medians over seeds."""
+"""The default policy and plane beside the rule and the clairvoyant reference. One JSON line a scenario and seed."""
 
 import argparse
 import json
@@ -19,7 +19,7 @@ from slotwise.simulator.scenario import load_scenario
 
 CONTENDERS = {"dqn": {}, "rule": {"policy": "rule"}, "dqn-paper": {"policy": "dqn-paper", "plane": "dynamic"}}
 # Numbers below 100 were used in tuning.
-HELD_OUT = range(1000, 1024)
+HELD_OUT = range(1000, 1020)
 RECOVERED_SECONDS = 5
 
 

@@ -26,6 +26,10 @@ class Mode(StrEnum):
     FROZEN = "frozen"
 
 
+# Looking a member up on its enum costs as much as a call.
+_ONLINE, _SHADOW, _FROZEN, _LEARNING_SLOT = Mode.ONLINE, Mode.SHADOW, Mode.FROZEN, Source.LEARNING_SLOT
+
+
 class Cell:
     """Turns reports into decisions. Not thread-safe, except for `experience.collect` and reading counters."""
 
@@ -75,6 +79,7 @@ class Cell:
         self._observation: Any = None
         self._source = Source.LEARNING_SLOT
         self._memo: Any = None
+        self._policy_leads = True
 
     def decide(self, report: Report) -> Decision[Any]:
         """Raises ReportError, and changes nothing, if the report is malformed or was overtaken."""
@@ -89,15 +94,17 @@ class Cell:
 
         pending = self._pending
         answered = pending.popleft() if len(pending) > self._delay else None
-        in_flight = [entry[1].allocation for entry in pending]
+        in_flight = [entry[1].allocation for entry in pending] if pending else []
         self._observation = observation = problem.observe(report, in_flight, distance == 1)
         if answered:
             self._settle(report, observation, *answered)
 
-        policy_leads = self._policy_leads()
-        self._source, self._memo = Source.LEARNING_SLOT, None
-        wanted = max(self.experience.wanted_blocks() - self._blocks_in_flight, 0)
-        allocation, learning_blocks = self.plane.share(observation, wanted, self._propose)
+        self._policy_leads = policy_leads = self.mode is not _SHADOW and (
+            self.comparison.policy_trusted or not self._guarded
+        )
+        self._source, self._memo = _LEARNING_SLOT, None
+        wanted = self.experience.wanted_blocks - self._blocks_in_flight
+        allocation, learning_blocks = self.plane.share(observation, wanted if wanted > 0 else 0, self._propose)
         if not 0 <= learning_blocks <= self._most_learning_blocks:
             learning_blocks = min(max(learning_blocks, 0), self._most_learning_blocks)
         feasible = problem.guard(allocation, learning_blocks)
@@ -149,17 +156,14 @@ class Cell:
             **{f"{source.name.lower()}_decisions": count for source, count in self.decisions.items()},
         }
 
-    def _policy_leads(self) -> bool:
-        return self.mode is not Mode.SHADOW and (self.comparison.policy_trusted or not self._guarded)
-
     def _propose(self, blocks: int) -> Proposal[Any]:
-        proposal = self._act(self._policy, self._observation, blocks, self.mode is Mode.ONLINE)
+        proposal = self._act(self._policy, self._observation, blocks, self.mode is _ONLINE)
         if proposal is not None:
             self._memo = proposal.memo
-            if self._policy_leads():
+            if self._policy_leads:
                 self._source = self._policy_source
                 return proposal
-        self._source = Source.RULE if self.mode is Mode.SHADOW else Source.GUARD
+        self._source = Source.RULE if self.mode is _SHADOW else Source.GUARD
         return self.problem.rule(self._observation, blocks)
 
     def _rehearse(self, problem: AnyProblem, observation: Any) -> Proposal[Any]:
@@ -210,7 +214,7 @@ class Cell:
         if policy is None or before is None:
             return
         steps.append(Step(before, decision, memo, after))
-        if len(steps) <= policy.horizon_slots or steps[0].memo is None or self.mode is Mode.FROZEN:
+        if len(steps) <= policy.horizon_slots or steps[0].memo is None or self.mode is _FROZEN:
             return
         try:
             self._offer_sample(policy)

@@ -15,6 +15,8 @@ class ExperienceQueue:
         self._outbox: deque[bytes] = deque(maxlen=OUTBOX_SAMPLES)
         self._credit_blocks = 0.0
         self._owed_blocks = 0.0
+        # The blocks that would empty the queue.
+        self.wanted_blocks = 0
         self.forwarded = 0
         self.forwarded_bytes = 0
         self.rejected = 0
@@ -23,14 +25,11 @@ class ExperienceQueue:
     def __len__(self) -> int:
         return len(self._waiting)
 
-    def wanted_blocks(self) -> int:
-        """The blocks that would empty the queue."""
-        return math.ceil(self._owed_blocks - self._credit_blocks - 1e-6) if self._waiting else 0
-
     def add(self, sample: bytes) -> None:
         price_blocks = self._price_blocks or len(sample) / self._block_bytes
         self._waiting.append((sample, price_blocks))
         self._owed_blocks += price_blocks
+        self.wanted_blocks = math.ceil(self._owed_blocks - self._credit_blocks - 1e-6)
 
     def pay(self, blocks: int) -> None:
         """Spend blocks on the oldest samples. Blocks that find nothing to carry are gone, as on a real link."""
@@ -43,6 +42,7 @@ class ExperienceQueue:
             self.forward(sample)
         if not waiting:
             self._credit_blocks = self._owed_blocks = 0.0
+        self.wanted_blocks = math.ceil(self._owed_blocks - self._credit_blocks - 1e-6)
 
     def forward(self, sample: bytes) -> None:
         if len(self._outbox) == OUTBOX_SAMPLES:

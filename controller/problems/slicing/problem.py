@@ -3,6 +3,7 @@
 import copy
 import math
 from collections.abc import Mapping, Sequence
+from operator import sub
 from typing import ClassVar
 
 from slotwise.controller.core.messages import Columns, Floats, Proposal
@@ -42,6 +43,9 @@ class Slicing:
             "block_bytes": count * spec.reports_block_bytes,
         }
         self._columns = Columns(lengths)
+        self._optional = spec.reports_loss, spec.reports_latency, spec.reports_block_bytes
+        self._delay = spec.control_delay_slots
+        self._nothing_promised = [()] * count
         self._latest: list[SliceState] = []
         self._asked = [0] * count
         # By slice: blocks applied, then packets served and lost, then weighted QoS lost.
@@ -57,29 +61,34 @@ class Slicing:
             raise ReportError("applied_blocks", f"with learning_blocks they come to {used}; the cell has {self.blocks}")
 
     def observe(self, report: SlicingReport, in_flight: Sequence[Blocks], follows: bool) -> SlicingObservation:
-        spec, size = self.spec, self.block_bytes
-        if len(in_flight) < spec.control_delay_slots:
-            in_flight = [self.applied(report)] * (spec.control_delay_slots - len(in_flight)) + list(in_flight)
-        promised = list(zip(*in_flight))
+        size, delay, weights = self.block_bytes, self._delay, self.scheduler.weights
+        promised: Sequence[Sequence[int]] = self._nothing_promised
+        if delay:
+            if len(in_flight) < delay:
+                in_flight = [self.applied(report)] * (delay - len(in_flight)) + list(in_flight)
+            promised = list(zip(*in_flight))
+        lost, latency, carried = report.lost_bytes, report.mean_latency_slots, report.block_bytes
+        has_lost, has_latency, has_carried = self._optional
         slices = []
         qos_lost = qos_offered = 0.0
         for index, observer in enumerate(self._observers):
+            served = report.served_bytes[index] / size
             state = observer.update(
                 report.applied_blocks[index],
                 report.backlog_bytes[index] / size,
-                report.served_bytes[index] / size,
-                report.lost_bytes[index] / size if spec.reports_loss else None,
-                report.mean_latency_slots[index] if spec.reports_latency else None,
-                report.block_bytes[index] / size if spec.reports_block_bytes else None,
-                promised[index] if promised else (),
+                served,
+                lost[index] / size if has_lost else None,
+                latency[index] if has_latency else None,
+                carried[index] / size if has_carried else None,
+                promised[index],
                 follows,
             )
             slices.append(state)
-            worth = self.scheduler.weights[index] * state.efficiency
+            worth = weights[index] * state.efficiency
             qos_offered += worth * state.mean
             totals = self._totals[index]
             totals[0] += state.applied
-            totals[1] += state.served * state.efficiency
+            totals[1] += served
             if state.lost or state.late:
                 cost = worth * (state.lost + state.late)
                 qos_lost += cost
@@ -141,7 +150,7 @@ class Slicing:
         if taken > wanted:
             spare, taken = apportion(wanted, spare), wanted
         if taken:
-            allocation = [blocks - less for blocks, less in zip(allocation, spare)]
+            allocation = [*map(sub, allocation, spare)]
         while taken < forced and (givers := [i for i, floor in enumerate(floors) if allocation[i] > floor]):
             allocation = list(allocation)
             allocation[min(givers, key=lambda i: (slices[i].urgent >= allocation[i] - 1, self._worth(i, slices)))] -= 1

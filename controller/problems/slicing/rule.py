@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Sequence
+from operator import add
 
 from slotwise.controller.problems.slicing.observation import SliceState
 from slotwise.controller.problems.slicing.spec import SlicingSpec
 
 # A waiting packet is worth its slice's weight times pressure to this power: little until the queue is near a loss.
-PRESSURE_POWER = 4
+PRESSURE_POWER = 4.0
 
 
 class Scheduler:
@@ -28,9 +29,9 @@ class Scheduler:
         self, slices: Sequence[SliceState], urgent: Sequence[float], floors: Sequence[int], blocks: int
     ) -> list[int]:
         """Meet the floors, then urgent and waiting packets in order of worth, for as long as the blocks last."""
-        claims = []
+        claims, weights = [], self.weights
         for index, state in enumerate(slices):
-            worth = self.weights[index] * state.efficiency
+            worth = weights[index] * state.efficiency
             if urgent[index] > 0.05:
                 claims.append((worth, math.ceil(urgent[index] - 0.05), index))
             if state.waiting > 1e-6:
@@ -43,7 +44,7 @@ class Scheduler:
         if not left:
             return needed
         shares = [hedge * (state.deviation + state.forecast + 1e-3) for hedge, state in zip(self._hedges, slices)]
-        return [base + more for base, more in zip(needed, apportion(left, shares))]
+        return [*map(add, needed, apportion(left, shares))]
 
 
 def by_worth(claims: list[tuple[float, int, int]], floors: Sequence[int], blocks: int) -> list[int]:
