@@ -35,9 +35,10 @@ def verdicts(claims: Sequence[Claim], runs: Runs, short: bool) -> Table:
             continue
         measured = [[measure(seed) for measure in claim.measures.values()] for seed in seeds]
         held = sum(bool(claim.holds(*values)) for values in measured)
-        verdict = f"{'held' if 2 * held > len(seeds) else 'not held'} (true on {held} of {len(seeds)} seeds)"
+        verdict = "held" if 2 * held > len(seeds) else "not held"
         if short and claim.about_convergence:
-            verdict += "; too short a run to settle it"
+            verdict = f"unsettled; so far {verdict}"
+        verdict += f" (true on {held} of {len(seeds)} seeds)"
         medians = [f"{name}: {rounded(median(values))}" for name, values in zip(claim.measures, zip(*measured))]
         rows.append([claim.says, verdict, claim.test, "\n".join(medians)])
     return Table(

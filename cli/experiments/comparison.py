@@ -91,11 +91,12 @@ def figures(runs: Runs) -> list[Figure]:
         title, names = "Each resource", list(first["tail"]["resources"])
         gaps = ("shortfall", "waste")
         panels = [bars(runs, f"{name}: {gap}", "tail", "resources", name, gap) for name in names for gap in gaps]
-    shown = f"{', '.join(names[:MOST_UNIT_PLOTS])}. {INTERVALS}"
+    several = len(runs[RULE]) > 1
+    shown = f"{', '.join(names[:MOST_UNIT_PLOTS])}. {INTERVALS if several else ''}"
     if len(names) > MOST_UNIT_PLOTS:
         shown += f" The other {len(names) - MOST_UNIT_PLOTS} are in the CSV files."
     return [
-        Figure("Over time", picture(curves), BANDS),
+        Figure("Over time", picture(curves), BANDS if several else ""),
         Figure(f"{title}, in the last quarter", picture(panels[:MOST_UNIT_PLOTS]), f"Shown: {shown}"),
     ]
 

@@ -22,6 +22,7 @@ ARMS = {
 }
 # Losses within this share of the offered packets count as equal.
 CLOSE = 0.001
+SETTLED_READINGS = 5
 
 Measure = Callable[[Seed], float]
 
@@ -35,7 +36,7 @@ def figures(runs: Runs) -> list[Figure]:
     readings = {"held_back": "by eq. 4: packets held back", "lost": "by the authors' logs: packets lost"}
     penalties = [_distribution(runs, reading, title) for reading, title in readings.items()]
     losses = [
-        over_time(runs, f"slice {number}: packets {kind} a second", "slices", name, f"{kind}_per_second")
+        over_time(runs, f"slice {number}: {kind} a second", "slices", name, f"{kind}_per_second")
         for number, name, kind in (
             (1, "files", "rejected"),
             (2, "interactive", "rejected"),
@@ -54,8 +55,8 @@ def figures(runs: Runs) -> list[Figure]:
             "Figure 5: the reward lost in a learning slot",
             picture(penalties),
             "The paper does not define this loss. By its eq. 4, it is the waiting packets that the learning blocks "
-            "could have sent. The authors' logs count lost packets instead. A learning slot is one with learning "
-            "blocks, so the rule and out-of-band have none.",
+            "could have sent, even if they leave a slot later. The authors' logs count lost packets instead. "
+            "A learning slot is one with learning blocks, so the rule and out-of-band have none.",
         ),
         Figure(
             "Figure 6: rejections and drops",
@@ -99,14 +100,15 @@ def _between(arm: str, key: str, start_seconds: float, end_seconds: float) -> Me
 
 
 def _settled_seconds(arm: str) -> Measure:
-    """When the run had lost nine tenths of what it ever lost above its final rate."""
+    """When losses, as the mean of a few readings, first came near their final rate."""
 
     def measure(seed: Seed) -> float:
         run = seed[arm]
-        excess = [max(row["lost_per_second"] - 1.1 * run["tail"]["lost_per_second"], 0) for row in run["history"]]
-        left = 0.9 * sum(excess)
-        slot = next(row["slot"] for row, more in zip(run["history"], excess) if (left := left - more) <= 0)
-        return float(slot * run["slot_seconds"])
+        history, near = run["history"], 1.1 * run["tail"]["lost_per_second"] + _allowance(seed)
+        for index, row in enumerate(history):
+            if fmean(later["lost_per_second"] for later in history[index : index + SETTLED_READINGS]) <= near:
+                return float(row["slot"] * run["slot_seconds"])
+        return float(run["slots"] * run["slot_seconds"])
 
     return measure
 
@@ -119,7 +121,7 @@ def _allowance(seed: Seed) -> float:
 def _penalty_claim(reading: str, name: str) -> Claim:
     return Claim(
         f"A learning slot costs no reward in 40% of cases, and less than 0.1 in 80% (figure 5; {name}).",
-        "The share of dynamic's learning slots that lose none of 15 blocks is at least 0.4, and one or none 0.8.",
+        "Of dynamic's learning slots, at least 0.4 cost no packet, and 0.8 at most one (1/15 of the reward).",
         {
             "no loss": lambda seed: seed[DYNAMIC]["learning_slots"][reading][0],
             "below 0.1": lambda seed: seed[DYNAMIC]["learning_slots"][reading][1],
@@ -141,13 +143,15 @@ CLAIMS = [
     ),
     Claim(
         "Dynamic converges slightly faster than static allocation (figure 3).",
-        "Seconds until nine tenths of the losses above the final rate (and a tenth more) are past: dynamic is first.",
+        f"Seconds until losses first come within a tenth of their final rate, plus {CLOSE:.1%} of the offered "
+        "packets: dynamic is first.",
         {"dynamic": _settled_seconds(DYNAMIC), "static:1": _settled_seconds(ONE), "static:2": _settled_seconds(TWO)},
         lambda dynamic, *static: dynamic < min(static),
     ),
     Claim(
         "After some ten minutes, dynamic is close to the ideal, out-of-band system (figures 3 and 6).",
-        f"Packets lost a second after 660 s: within {CLOSE:.1%} of the offered packets of out-of-band.",
+        f"Packets lost a second after 660 s, or at the end of a shorter run: above out-of-band by at most {CLOSE:.1%} "
+        "of the offered packets.",
         {
             "dynamic": _between(DYNAMIC, "lost_per_second", 660, float("inf")),
             "out-of-band": _between(IDEAL, "lost_per_second", 660, float("inf")),

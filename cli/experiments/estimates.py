@@ -18,7 +18,7 @@ class Estimate(NamedTuple):
     margin: float | None
 
     def __str__(self) -> str:
-        return rounded(self.mean) if self.margin is None else f"{rounded(self.mean)} ± {rounded(self.margin, 2)}"
+        return rounded(self.mean) + (f" ±\N{NO-BREAK SPACE}{rounded(self.margin, 2)}" if self.margin else "")
 
 
 def estimate(values: Sequence[float]) -> Estimate:
@@ -41,6 +41,8 @@ def across(runs: Sequence[Mapping[str, Any]], *path: str) -> Estimate:
 
 def rounded(value: float, digits: int = 3) -> str:
     """To a few digits, with no exponent for any size that a reader meets."""
+    if abs(value) >= 1e9:
+        return f"{value:.2g}"
     if value == 0 or abs(value) >= 10 ** (digits - 1) or not math.isfinite(value):
         return f"{value:,.0f}"
     decimals = min(digits - 1 - math.floor(math.log10(abs(value))), 6)

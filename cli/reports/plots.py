@@ -11,7 +11,7 @@ import numpy as np
 from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, MaxNLocator
+from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator
 
 from slotwise.cli.experiments.estimates import Estimate, across, pick, rounded
 from slotwise.cli.experiments.grid import RULE
@@ -25,6 +25,8 @@ STYLE: Any = {
     "text.parse_math": False,
     "svg.fonttype": "none",
     "svg.hashsalt": "slotwise",
+    "figure.constrained_layout.wspace": 0.05,
+    "figure.constrained_layout.hspace": 0.06,
     "font.size": 9.5,
     "axes.titlesize": 10,
     "axes.titlelocation": "left",
@@ -34,6 +36,9 @@ STYLE: Any = {
     "grid.color": "#e4e7eb",
 }
 WIDTH_INCHES = 10
+# A point on a line covers about this many slots, or noise would hide the trend.
+POINT_SLOTS = 2000
+FEWEST_POINTS = 25
 MOST_POINTS = 100
 # An axis is logarithmic where the largest values are this many times the smallest that matter.
 WIDE_RANGE = 30
@@ -54,14 +59,16 @@ class Lines:
     positions: Sequence[float]
     # By arm, a curve for each seed. An arm with none keeps its colour, and is not drawn.
     curves: Mapping[str, Sequence[Sequence[float | None]]]
+    # A cumulative distribution, rather than readings over time.
     steps: bool = False
+    points: int = MOST_POINTS
 
     @property
     def inches(self) -> float:
         return 3.1
 
     def draw(self, axes: Axes) -> None:
-        together = math.ceil(len(self.positions) / MOST_POINTS)
+        together = math.ceil(len(self.positions) / self.points)
         positions, levels = _thinned(np.array([self.positions], float), together)[0], []
         for index, (arm, seeds) in enumerate(self.curves.items()):
             if seeds:
@@ -74,12 +81,12 @@ class Lines:
         every = np.concatenate(levels)
         usual = [abs(float(np.median(level))) for level in levels if len(level)]
         small = min((level for level in usual if level > 1e-9), default=math.inf)
-        wide = len(every) and np.abs(every).max() > WIDE_RANGE * small
+        wide = not self.steps and len(every) and np.abs(every).max() > WIDE_RANGE * small
         if wide:
             axes.set_yscale("symlog", linthresh=10 ** math.floor(math.log10(small)), linscale=0.5)
-        if len(every) and not every.any():
-            axes.set_ylim(-0.05, 1)
-        elif len(every) and wide and every.min() >= 0:
+        if self.steps or not every.any():
+            axes.set_ylim(-0.05, 1.05)
+        elif wide and every.min() >= 0:
             axes.set_ylim(bottom=-0.1 * 10 ** math.floor(math.log10(small)))
         axes.set(title=self.title + (", log scale" if wide else ""), xlabel=self.across_label)
         axes.xaxis.set(major_formatter=_TICKS, major_locator=MaxNLocator(5, steps=[1, 2, 5, 10]))
@@ -111,10 +118,16 @@ class Bars:
         if self.mark is not None:
             axes.axvline(self.mark, color="#57606a", linestyle=":", lw=1.2)
         longest = max(mean + (margin or 0) for mean, margin in self.estimates.values())
-        axes.set(title=self.title, xlim=(0, 1.25 * longest or 1), ylim=(len(self.estimates) - 0.4, -0.6))
+        axes.set(title=self.title, xlim=(0, 1.3 * longest or 1), ylim=(len(self.estimates) - 0.4, -0.6))
+        axes.xaxis.set_major_locator(MaxNLocator(3))
+        usual = float(np.median([mean for mean, _ in self.estimates.values()]))
+        if usual and longest > WIDE_RANGE**2 * usual:
+            axes.set_xscale("log")
+            axes.set(title=f"{self.title}, log scale", xlim=(usual / 10, longest * (longest / usual) ** 0.3))
+            axes.xaxis.set_major_locator(LogLocator(numticks=5))
         first = (place := axes.get_subplotspec()) and place.is_first_col()
         axes.set_yticks(range(len(self.estimates)), list(self.estimates) if first else [""] * len(self.estimates))
-        axes.xaxis.set(major_formatter=_TICKS, major_locator=MaxNLocator(4))
+        axes.xaxis.set_major_formatter(_TICKS)
 
 
 def over_time(runs: Runs, title: str, *path: str) -> Lines:
@@ -122,7 +135,8 @@ def over_time(runs: Runs, title: str, *path: str) -> Lines:
     # Milliseconds add up to seconds that people can picture. Long slots are better counted.
     unit, label = (first["slot_seconds"], "simulated seconds") if first["slot_seconds"] < 1 else (1, "slot")
     curves = {arm: [[pick(row, *path) for row in run["history"]] for run in each] for arm, each in runs.items()}
-    return Lines(title, label, [row["slot"] * unit for row in first["history"]], curves)
+    points = min(max(first["slots"] // POINT_SLOTS, FEWEST_POINTS), MOST_POINTS)
+    return Lines(title, label, [row["slot"] * unit for row in first["history"]], curves, points=points)
 
 
 def bars(runs: Runs, title: str, *path: str, mark: float | None = None) -> Bars:

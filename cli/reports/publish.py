@@ -37,4 +37,8 @@ def publish(page: Page, runs: Runs, store: Store) -> None:
                 grid.add_row(*row[: len(header)])
             screen.print(f"\n{table.title}")
             screen.print(grid)
-    screen.print(f"\nThe report, with CSV files beside it: {path.as_uri()}", soft_wrap=True)
+    point_to(path)
+
+
+def point_to(path: Path) -> None:
+    console().print(f"\nThe report, with CSV files beside it: {path.as_uri()}", soft_wrap=True)
