@@ -41,7 +41,7 @@ def lost_share(by: str = "") -> str:
 
 
 def of_demand(gap: str) -> dict[str, str]:
-    resources = {"CPU": "cpu_seconds", "memory": "memory_byte_seconds", "bandwidth": "bandwidth_bits"}
+    resources = {"CPU": "cpu_seconds", "memory": "memory_byte_seconds", "bandwidth": "bandwidth_bytes"}
     return {
         f"{{{{cell}}}} {{{{service}}}} {name}": worst(
             f"{rate(f'service_{gap}_{amount}_total', 'cell, service')} "

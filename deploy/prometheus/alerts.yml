@@ -85,8 +85,8 @@ groups:
             / rate(slotwise_service_demand_cpu_seconds_total[15m]) > 0.05
           or rate(slotwise_service_shortfall_memory_byte_seconds_total[15m])
             / rate(slotwise_service_demand_memory_byte_seconds_total[15m]) > 0.05
-          or rate(slotwise_service_shortfall_bandwidth_bits_total[15m])
-            / rate(slotwise_service_demand_bandwidth_bits_total[15m]) > 0.05
+          or rate(slotwise_service_shortfall_bandwidth_bytes_total[15m])
+            / rate(slotwise_service_demand_bandwidth_bytes_total[15m]) > 0.05
         for: 15m
         labels: {severity: warning}
         annotations:
