@@ -1,0 +1,84 @@
+"""Wires a testbed to a controller for `slotwise bridge`, and shows how it went."""
+
+import gc
+import math
+import signal
+import time
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import Any
+
+from rich.table import Table
+
+from slotwise.cli.display import console, number
+from slotwise.controller.bridge.journal import Journal
+from slotwise.controller.bridge.loop import COUNTS, Bridge, Controller
+from slotwise.controller.bridge.remote import Remote
+from slotwise.controller.bridge.testbed import Description, Testbed
+from slotwise.controller.core.plugins import find
+from slotwise.controller.logs import log
+from slotwise.controller.settings.network import ClientSettings
+from slotwise.controller.settings.service import ServiceSettings
+from slotwise.controller.settings.toml import read_toml
+from slotwise.controller.storage.lock import locked
+
+
+def run_bridge(
+    name: str,
+    file: Path,
+    settings: ServiceSettings | ClientSettings,
+    state_dir: Path,
+    dry_run: bool,
+    seconds: float | None,
+    status_seconds: float,
+) -> dict[str, Any]:
+    """With the settings of a service, the controller is embedded."""
+    table = {"cell_id": name, **read_toml(file)}
+    journal = Journal(state_dir, name, table["cell_id"])
+    with ExitStack() as stack:
+        if not dry_run:
+            stack.enter_context(locked(journal.folder))
+        earlier = journal.read()
+        if earlier is not None:
+            log.warning("earlier_bridge_did_not_restore", {"found": earlier})
+        description = Description(table, str(file), earlier or {})
+        testbed: Testbed = stack.enter_context(closing(find("testbeds", name)(description)))
+        controller: Controller
+        if isinstance(settings, ServiceSettings):
+            from slotwise.controller.embedded import Embedded
+
+            controller = stack.enter_context(Embedded(testbed.spec, settings))
+        else:
+            controller = stack.enter_context(closing(Remote(testbed.spec, settings)))
+
+        signals: list[int] = []
+        for each in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+            # Under nohup, a hang-up stays ignored.
+            if each != signal.SIGHUP or signal.getsignal(each) != signal.SIG_IGN:
+                stack.callback(signal.signal, each, signal.signal(each, lambda caught, _: signals.append(caught)))
+        if not dry_run:
+            journal.write(description.found)
+        bridge = Bridge(testbed, controller, dry_run=dry_run, changed=earlier is not None)
+        # A full collection that walked all that was imported would miss slots.
+        gc.freeze()
+        log.info("bridge_started", {"testbed": name, "cell": testbed.spec.cell_id, "dry_run": dry_run})
+        end = time.monotonic() + (math.inf if seconds is None else seconds)
+        bridge.run(lambda: bool(signals) or time.monotonic() >= end, status_seconds)
+        if not dry_run:
+            journal.clear()
+        return bridge.summary()
+
+
+def show_bridge(summary: dict[str, Any]) -> None:
+    """Asked and applied are means over the slots."""
+    figures = next(iter(summary["units"].values()))
+    table = Table("", box=None, pad_edge=False)
+    for unit in summary["units"]:
+        table.add_column(unit, justify="right")
+    for name in figures:
+        label = f"mean {name}" if name.startswith(("asked_", "applied_")) else name
+        table.add_row(label.replace("_", " "), *(number(unit[name]) for unit in summary["units"].values()))
+    screen = console()
+    screen.print(f"cell {summary['cell']}{' (dry run: nothing was changed)' if summary['dry_run'] else ''}")
+    screen.print(table)
+    screen.print(", ".join(f"{name.replace('_', ' ')} {summary[name]:,}" for name in COUNTS))

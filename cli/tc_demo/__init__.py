@@ -1,0 +1,1 @@
+"""The linux-tc demo: real UDP through real kernel queues, in namespaces of its own."""

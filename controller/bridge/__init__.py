@@ -1,0 +1,1 @@
+"""The one loop between a testbed and a controller. Start at testbed.py."""

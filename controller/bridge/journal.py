@@ -1,0 +1,37 @@
+"""What a bridge found, on disk, so that the next one can put it back if this one is killed."""
+
+from pathlib import Path
+from typing import Any
+
+from slotwise.controller.errors import InputError
+from slotwise.controller.storage.archive import Archive, read_archive, write_atomically
+from slotwise.controller.storage.shelf import folder_name
+
+BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
+
+
+class Journal:
+    def __init__(self, state_dir: Path, testbed: str, cell_id: object) -> None:
+        self.folder = state_dir / "bridges" / folder_name(testbed, cell_id)
+        self._path = self.folder / "found.safetensors"
+        self._boot = BOOT_ID.read_text() if BOOT_ID.exists() else ""
+
+    def read(self) -> dict[str, Any] | None:
+        """None unless a bridge was killed since the machine started. A reboot resets the kernel's settings anyway."""
+        try:
+            facts = read_archive(self._path).facts
+        except FileNotFoundError:
+            return None
+        except OSError as error:
+            raise InputError(f"can't read {self._path}: {error.strerror}") from None
+        found: dict[str, Any] = facts["found"]
+        return found if facts["boot"] == self._boot else None
+
+    def write(self, found: dict[str, Any]) -> None:
+        try:
+            write_atomically(self._path, Archive("bridge", {"boot": self._boot, "found": found}).encode())
+        except OSError as error:
+            raise InputError(f"can't write {self._path}: {error.strerror}") from None
+
+    def clear(self) -> None:
+        self._path.unlink(missing_ok=True)

@@ -1,0 +1,97 @@
+"""The whole service in the caller's own thread, for slots that are too short for a call over gRPC.
+
+with Embedded(spec) as controller:
+    decision = controller.decide(report)
+    controller.idle()
+
+A decision is a function call. The learner is still a process of its own, and checkpoints, metrics and commands such
+as `slotwise status` work as they do with `slotwise serve`. All of that gets its turn only in `idle`.
+"""
+
+import asyncio
+from contextlib import ExitStack
+from typing import Any, Self
+
+from slotwise.controller.core.messages import Decision, Report
+from slotwise.controller.core.spec import CellSpec
+from slotwise.controller.errors import ReportError
+from slotwise.controller.service.server import Service
+from slotwise.controller.settings.service import ServiceSettings
+from slotwise.controller.storage.lock import locked
+from slotwise.controller.transport.access import Caller
+from slotwise.controller.transport.listener import Listener
+from slotwise.controller.transport.wire import CODECS, read_error
+from slotwise.proto.v1 import controller_pb2 as pb
+
+_CALLER = Caller("", True, "embedded")
+_HOLDER = _CALLER.name, _CALLER.instance
+
+
+class Embedded:
+    """Use it from one thread, which runs no event loop of its own."""
+
+    def __init__(self, spec: CellSpec, settings: ServiceSettings | None = None) -> None:
+        settings = settings or ServiceSettings()
+        self.fault = ""
+        self._spec = spec
+        self._codec = CODECS[spec.problem]
+        self._opening: asyncio.Task[Any] | None = None
+        with ExitStack() as stack:
+            self.service = Service(settings, stack.enter_context(locked(settings.state_dir)))
+            self._loop = loop = stack.enter_context(asyncio.Runner()).get_loop()
+            listening: asyncio.Future[Listener] = loop.create_future()
+            self._running = loop.create_task(self.service.run(listening.set_result))
+            loop.run_until_complete(asyncio.wait([listening, self._running], return_when=asyncio.FIRST_COMPLETED))
+            if self._running.done():
+                self._running.result()
+            stack.callback(loop.run_until_complete, self._running)
+            stack.callback(listening.result().stopping.set)
+            # As an open stream does, this keeps other programs from taking the cell.
+            self.service.cells.streams[_HOLDER] += 1
+            loop.run_until_complete(self.service.cells.open_cell(spec, _CALLER))
+            self._stack = stack.pop_all()
+
+    def decide(self, report: Report) -> Decision[Any] | None:
+        """Never waits. None while a cell that expired is being opened again. Raises ReportError."""
+        request = pb.DecideRequest()
+        message = request.reports.add()
+        message.cell_id = self._spec.cell_id
+        self._codec.write_report(message, report)
+        try:
+            # The answer to a single report awaits nothing, so it needs no turn of the event loop.
+            self.service.decisions.answer(request, _HOLDER).send(None)
+        except StopIteration as answered:
+            reply = answered.value.decisions[0]
+        if reply.source:
+            return self._codec.read_decision(reply)
+        if reply.error.code != pb.ERROR_CODE_CELL_NOT_OPEN:
+            error: ReportError = read_error(reply.error)
+            raise error
+        if self._opening is None or self._opening.done():
+            self.fault = str((self._opening and self._opening.exception()) or "the cell is being opened again")
+            self._opening = self._loop.create_task(self.service.cells.open_cell(self._spec, _CALLER))
+        return None
+
+    def allocate(self, report: Report, fallback: Any) -> tuple[Any, int]:
+        decision = self.decide(report)
+        return (decision.allocation, decision.learning_blocks) if decision else (fallback, 0)
+
+    def idle(self, seconds: float = 0.0) -> None:
+        """Call it after each slot for one short turn; or in a slow loop, in place of a sleep of `seconds`."""
+        if seconds > 0:
+            self._loop.run_until_complete(asyncio.sleep(seconds))
+        else:
+            self._loop.stop()
+            self._loop.run_forever()
+        if self._running.done():
+            self._running.result()
+
+    def close(self) -> None:
+        """Saves what was learned, and ends the learner."""
+        self._stack.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
