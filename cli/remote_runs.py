@@ -76,12 +76,8 @@ class RemoteDriver:
         read = dict(self.cell.status.counts)
         restarted = read["decisions"] < self._read["decisions"]
         for name, count in read.items():
-            # The learner's own counts are resumed, and are 0 only until it has answered.
-            if name in ("updates", "llm_calls"):
-                read[name] = max(count, self._read[name])
-                self._counts[name] += read[name] - self._read[name]
-            else:
-                self._counts[name] += count - (0 if restarted else self._read[name])
+            # The learner's counts also step back when it alone restarts.
+            self._counts[name] += count if restarted else max(count - self._read[name], 0)
         self._read = read
         return {name: int(count) if count.is_integer() else count for name, count in self._counts.items()}
 

@@ -57,6 +57,11 @@ class JsonLines(logging.Handler):
                 os.write(2, f"{line}\n".encode())
 
 
+def quieten_grpc() -> None:
+    """Call it before grpc is imported. Otherwise any stranger's failed handshake gets a line, at any rate."""
+    os.environ.setdefault("GRPC_VERBOSITY", "ERROR")
+
+
 @contextmanager
 def json_logs(process: str) -> Iterator[None]:
     handler = JsonLines(process)
@@ -64,9 +69,11 @@ def json_logs(process: str) -> Iterator[None]:
     writer.start()
     logging.root.addHandler(handler)
     log.setLevel(logging.INFO)
+    logging.captureWarnings(True)
     try:
         yield
     finally:
+        logging.captureWarnings(False)
         logging.root.removeHandler(handler)
         with suppress(queue.Full):
             handler.lines.put_nowait(None)

@@ -27,13 +27,14 @@ def command(
     """Train the policies of services on other hosts, which name it with `serve --learner`."""
     flags = locals().copy()
     from slotwise.controller.learner.child import ENVIRONMENT
+    from slotwise.controller.logs import json_logs, quieten_grpc
 
     os.environ.update(ENVIRONMENT)
+    quieten_grpc()
     import asyncio
 
     from slotwise.cli.settings import load_settings
     from slotwise.controller.learner.server import run_learner
-    from slotwise.controller.logs import json_logs
     from slotwise.controller.settings.service import LearnerSettings
     from slotwise.controller.storage.lock import locked
 

@@ -37,8 +37,10 @@ def command(
 ) -> None:
     """Run the controller as a gRPC service, until SIGTERM or Ctrl-C."""
     flags = locals().copy()
+    from slotwise.controller.logs import json_logs, quieten_grpc
+
+    quieten_grpc()
     from slotwise.cli.settings import load_settings
-    from slotwise.controller.logs import json_logs
     from slotwise.controller.service.server import serve
     from slotwise.controller.settings.service import ServiceSettings
 

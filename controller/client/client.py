@@ -222,7 +222,11 @@ class Client(Connection):
                 stream.initial_metadata()
                 if stream.is_active():
                     self._answered, self._requests, self.fault = self._sent, requests, ""
-                    self.reconnects += self._connected.is_set()
+                    if self._connected.is_set():
+                        self.reconnects += 1
+                        # Now, so that a slow loop does not spend a slot on finding that the service has restarted.
+                        for cell_id in list(self._cells):
+                            self._ask_reopen(cell_id)
                     self._connected.set()
                 for response in stream:
                     self._answered = response.sequence

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import secrets
+import subprocess
 import sys
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
@@ -26,35 +27,45 @@ async def child_learner(settings: ServiceSettings, folder_lock: int) -> AsyncIte
     """Yields how to reach it. After a normal exit it has saved everything; after an exception it is killed."""
     # Only this process knows the token, so no other user of the machine can feed the learner.
     token = SecretStr(secrets.token_hex(16))
-    process = await asyncio.create_subprocess_exec(
-        *(sys.executable, "-P", "-m", "slotwise.controller.learner.child", str(os.getpid())),
-        stdin=asyncio.subprocess.PIPE,
-        stdout=asyncio.subprocess.PIPE,
+    # Not the event loop's own call: uvloop forks, which copies the whole service and upsets gRPC's threads.
+    process = subprocess.Popen(
+        [sys.executable, "-P", "-m", "slotwise.controller.learner.child", str(os.getpid())],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
         env=os.environ | ENVIRONMENT,
         pass_fds=[folder_lock],
         # Ctrl-C is for the service, which first hands over the last samples.
         start_new_session=True,
     )
-    assert process.stdin and process.stdout
+    assert process.stdin
     try:
         _lower_priority(process.pid, settings.learner_priority)
         log.info("learner_started", {"pid": process.pid})
         given = settings.model_dump(include=set(LearningSettings.model_fields))
-        process.stdin.write(to_json(_revealed(given | {"listen": "127.0.0.1:0", "token": token})) + b"\n")
+        line = to_json(_revealed(given | {"listen": "127.0.0.1:0", "token": token})) + b"\n"
         try:
-            address = await asyncio.wait_for(process.stdout.readline(), START_SECONDS)
+            address = await asyncio.wait_for(asyncio.to_thread(_greet, process, line), START_SECONDS)
         except TimeoutError:
             address = b""
         if not address:
             raise SlotwiseError("the learner did not start")
         yield ClientSettings(connect=address.decode().strip(), token=token)
         process.stdin.close()
-        with suppress(TimeoutError):
-            await asyncio.wait_for(process.wait(), settings.learner_timeout_seconds)
+        with suppress(subprocess.TimeoutExpired):
+            await asyncio.to_thread(process.wait, settings.learner_timeout_seconds)
     finally:
-        with suppress(ProcessLookupError):
-            process.kill()
-        await process.wait()
+        process.kill()
+        await asyncio.to_thread(process.wait)
+        with suppress(BrokenPipeError):
+            process.stdin.close()
+
+
+def _greet(process: "subprocess.Popen[bytes]", settings: bytes) -> bytes:
+    assert process.stdin and process.stdout
+    with process.stdout:
+        process.stdin.write(settings)
+        process.stdin.flush()
+        return process.stdout.readline()
 
 
 def _revealed(settings: dict[str, Any]) -> dict[str, Any]:

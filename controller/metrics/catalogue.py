@@ -38,7 +38,7 @@ HELP = {
     "samples_dropped_total": "Paid samples that were dropped because the learner was away or slow.",
     "plane_rho": "The chance that a slot is a learning slot.",
     "plane_slots": "Slots that the learning plane has seen, over restarts.",
-    "plane_eagerness": "From 0 to 1: how far learning may go beyond the blocks that are spare.",
+    "plane_eagerness": "From 0 to 1; high while learning pays off or the traffic has shifted.",
     "plane_reserve_blocks": "Spare blocks that learning leaves alone, since taking them cost QoS.",
     "plane_usual_qos_lost": "The weighted QoS that a slot usually loses, against which the plane notices a shift.",
     "plane_usual_qos_offered": "The weighted QoS that a slot usually offers, against which the plane notices a shift.",
@@ -61,7 +61,7 @@ HELP = {
         for amount, words in (
             ("cpu_seconds", "CPU"),
             ("memory_byte_seconds", "memory"),
-            ("bandwidth_bits", "bandwidth"),
+            ("bandwidth_bytes", "bandwidth"),
         )
     },
     "learner_up": "1 while the learner answers. None runs where no policy learns.",

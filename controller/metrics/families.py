@@ -1,6 +1,7 @@
 """Turns named figures into metric families, in pieces so small that a scrape never holds up a slot."""
 
 import time
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -15,7 +16,9 @@ WORK_SECONDS = 50e-6
 
 class Families:
     def __init__(self) -> None:
-        self._rows: dict[str, list[tuple[Mapping[str, str], float]]] = {}
+        # Two lists, since a pair for each series would be enough objects to set off a full garbage collection.
+        self._labels: defaultdict[str, list[Any]] = defaultdict(list)
+        self._values: defaultdict[str, list[float]] = defaultdict(list)
         self._worked_since = time.perf_counter()
 
     def add(self, key: str, labels: Mapping[str, str], value: float) -> None:
@@ -24,7 +27,8 @@ class Families:
             key, _, pair = key.partition(":")
             label, _, text = pair.partition("=")
             labels = {**labels, label: text}
-        self._rows.setdefault(key, []).append((labels, value))
+        self._labels[key].append(labels)
+        self._values[key].append(value)
 
     def give_way(self) -> None:
         if time.perf_counter() - self._worked_since > WORK_SECONDS:
@@ -32,14 +36,14 @@ class Families:
             self._worked_since = time.perf_counter()
 
     def __iter__(self) -> Iterator[Metric]:
-        for key in sorted(self._rows):
+        for key in sorted(self._values):
             name, kind = f"slotwise_{key}", "counter" if key.endswith("_total") else "gauge"
             family: Any = Metric(name.removesuffix("_total"), HELP.get(key, "A plug-in's own figure."), kind)
             # The encoder walks these once, so a generator lets it give way as well.
-            family.samples = self._samples(name, self._rows.pop(key))
+            family.samples = self._samples(name, key)
             yield family
 
-    def _samples(self, name: str, rows: list[tuple[Any, float]]) -> Iterator[Sample]:
-        for labels, value in rows:
+    def _samples(self, name: str, key: str) -> Iterator[Sample]:
+        for labels, value in zip(self._labels.pop(key), self._values.pop(key)):
             yield Sample(name, labels, value)
             self.give_way()

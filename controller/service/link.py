@@ -190,6 +190,7 @@ class LearnerLink:
                 self.lost_sample_bytes += len(feed.samples)
                 continue
             policy.figures = dict(news.figures)
+            policy.first_figures = policy.first_figures or policy.figures
             if news.weights:
                 self._receive(policy, news.version, news.weights)
             for served in policy.members[:]:

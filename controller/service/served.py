@@ -52,6 +52,11 @@ class SharedPolicy:
     leftover: bytes = b""
     fault: str = ""
     figures: dict[str, float] = field(default_factory=dict)
+    # Those of the learner's first answer, which count what was done before this service had the policy.
+    first_figures: dict[str, float] = field(default_factory=dict)
+
+    def counted(self, name: str) -> float:
+        return max(self.figures.get(name, 0) - self.first_figures.get(name, 0), 0)
 
 
 class ServedCell:
@@ -90,7 +95,7 @@ class ServedCell:
         self.weights = weights
 
     def status(self, plane: str, reward: str) -> pb.CellStatus:
-        cell, figures = self.cell, self.policy.figures if self.policy else {}
+        cell, policy = self.cell, self.policy
         counts = {
             **cell.counts(),
             "decisions": sum(cell.decisions.values()),
@@ -101,8 +106,8 @@ class ServedCell:
             **{f"{cause}_reports": count for cause, count in self.errors.items()},
             "policy_qos_lost": cell.comparison.policy_qos_lost,
             "rule_qos_lost": cell.comparison.rule_qos_lost,
-            "updates": figures.get("learner_updates_total", 0),
-            "llm_calls": figures.get("llm_calls_total", 0),
+            "updates": policy.counted("learner_updates_total") if policy else 0,
+            "llm_calls": policy.counted("llm_calls_total") if policy else 0,
         }
         return pb.CellStatus(
             cell=self.message,

@@ -5,6 +5,8 @@ import gc
 import sys
 from collections.abc import Callable
 
+import uvloop
+
 from slotwise.controller.check.watch import Watch
 from slotwise.controller.core.plugins import build
 from slotwise.controller.logs import log
@@ -121,4 +123,5 @@ class Service:
 def serve(settings: ServiceSettings) -> None:
     """Returns after SIGTERM or SIGINT, with everything saved."""
     with locked(settings.state_dir) as folder_lock:
-        asyncio.run(Service(settings, folder_lock).run())
+        # A round trip takes several turns of the loop, and uvloop's are shorter than asyncio's.
+        uvloop.run(Service(settings, folder_lock).run())

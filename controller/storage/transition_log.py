@@ -104,7 +104,7 @@ def read_log(state_dir: Path) -> Iterator[LogRecord]:
                     if record.format > FORMAT:
                         raise InputError(f"{path} has format {record.format}; this release reads format {FORMAT}")
                     yield record
-        except (ValueError, DecodeError):
+        except (ValueError, DecodeError, MemoryError, OverflowError):
             log.warning("%s ends in a broken record, as after a crash; the records before it are used", path)
         except FileNotFoundError:
             log.warning("%s was rotated away before it was read", path)

@@ -5,6 +5,7 @@ import os
 import random
 import signal
 import subprocess
+import sys
 import threading
 import time
 from contextlib import suppress
@@ -70,7 +71,7 @@ def saved_updates(state_dir):
 @pytest.mark.timeout(240 + 30 * KILLS)
 def test_kills_at_random_moments_leave_a_true_history_and_readable_state(start_service, connect):
     """FAULT_KILLS=100 makes it the long run. Checkpoints are so frequent that some kills land in one."""
-    rng, settings = random.Random(KILLS), {"checkpoint_seconds": 0.05, "kept_versions": 3}
+    rng, settings = random.Random(KILLS), {"checkpoint_seconds": 0.05, "kept_versions": 3, "replay_megabytes": 8}
     service = start_service(*LEARNING, **settings)
     folder, rows, floor = service.state_dir, 0, 0
     with Relay(service.address) as relay:
@@ -79,32 +80,32 @@ def test_kills_at_random_moments_leave_a_true_history_and_readable_state(start_s
         delayed = Witness(client, "delayed", first=1_000_000, mischief=0.02, control_delay_slots=2, slot_modulus=10240)
         for kill in range(KILLS):
             eventually(lambda: plain.step() and delayed.step())
-            learns(plain)
-            learns(delayed)
-            assert service.metric("slotwise_learner_updates_total") >= floor
-            learner = service.events("learner_started")[-1]["pid"]
+            # One kill in four comes while the learner is starting or restoring.
+            if not (early := kill > 1 and rng.random() < 0.25):
+                learns(plain)
+                learns(delayed)
+                assert service.metric("slotwise_learner_updates_total") >= floor
+            learner = service.wait_for("learner_started", 1 + kill % 2)["pid"]
             victim = service.process.pid if kill % 2 else learner
-            killer = threading.Timer(rng.uniform(0, 0.3), os.kill, (victim, signal.SIGKILL))
+            killer = threading.Timer(rng.uniform(0, 3 if early else 0.3), os.kill, (victim, signal.SIGKILL))
             killer.start()
             while killer.is_alive() or alive(victim):
                 decided = plain.step(), delayed.step()
                 assert all(decided) or victim != learner
+                time.sleep(0.001)
             eventually(lambda learner=learner: not alive(learner))
             if victim != learner:
                 assert plain.step() is None
                 floor = saved_updates(folder)
-                rows = check_history(folder, plain, delayed) if floor else rows
+                rows += check_history(folder, plain, delayed) if floor else 0
                 service = start_service(*LEARNING, state_dir=folder, **settings)
                 relay.target = service.address
-            else:
-                started = len(service.events("learner_ready"))
-                deciding_until(plain, lambda s=service, n=started: len(s.events("learner_ready")) > n)
         eventually(lambda: plain.step() and delayed.step())
+        assert client.reconnects == KILLS // 2
         learns(plain)
         assert service.stop() == 0
-        assert check_history(folder, plain, delayed) > rows
-        assert client.reconnects == KILLS // 2
-    print(f"{KILLS} kills, {len(plain.decisions) + len(delayed.decisions)} decisions, {rows} rows checked")
+        rows += check_history(folder, plain, delayed)
+    print(f"{KILLS} kills, {len(plain.decisions) + len(delayed.decisions)} decisions, {rows} checks of a row")
 
 
 def test_a_kill_loses_nothing_that_was_learned_before_the_last_interval(start_service, connect):
@@ -155,6 +156,14 @@ def test_a_stopped_learner_is_replaced_and_does_not_outlive_a_killed_service(sta
     os.kill(stopped, signal.SIGSTOP)
     service.kill()
     eventually(lambda: not alive(stopped))
+
+
+def test_a_learner_that_hangs_ends_itself_and_says_where():
+    script = "Watchdog(Health(dict, 1), 0).beat(); import time; time.sleep(100)"
+    imports = "from slotwise.controller.learner.server import Health, Watchdog"
+    ended = subprocess.run([sys.executable, "-c", f"{imports}; {script}"], capture_output=True, text=True)
+    assert ended.returncode == 1
+    assert ended.stderr.startswith("Timeout")
 
 
 def test_a_learner_that_keeps_dying_is_restarted_ever_more_slowly(start_service):
