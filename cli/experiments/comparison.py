@@ -40,6 +40,7 @@ CURVES = {
 }
 PARTS = {"tail": "Last quarter", "total": "Whole run"}
 MOST_UNIT_PLOTS = 16
+TITLE_CHARACTERS = 28
 BANDS = "Lines are means over the seeds. Bands run from the lowest seed to the highest."
 INTERVALS = f"Means over the seeds, ± the {CONFIDENCE:.0%} confidence interval (Student's t)."
 
@@ -85,8 +86,8 @@ def figures(runs: Runs) -> list[Figure]:
     first = runs[RULE][0]
     curves = [over_time(runs, label, key) for key, label in CURVES[first["problem"]].items()]
     if first["problem"] == "slicing":
-        title, names = "Each slice", list(first["tail"]["slices"])
-        panels = [bars(runs, f"{name}: weighted QoS lost", "tail", "slices", name, "qos_loss") for name in names]
+        title, names = "Weighted QoS lost by each slice", list(first["tail"]["slices"])
+        panels = [bars(runs, _short(name), "tail", "slices", name, "qos_loss") for name in names]
     else:
         title, names = "Each resource", list(first["tail"]["resources"])
         gaps = ("shortfall", "waste")
@@ -99,6 +100,11 @@ def figures(runs: Runs) -> list[Figure]:
         Figure("Over time", picture(curves), BANDS if several else ""),
         Figure(f"{title}, in the last quarter", picture(panels[:MOST_UNIT_PLOTS]), f"Shown: {shown}"),
     ]
+
+
+def _short(name: str) -> str:
+    half = TITLE_CHARACTERS // 2
+    return name if len(name) <= TITLE_CHARACTERS else f"{name[:half]}…{name[-half:]}"
 
 
 def setting(runs: Runs) -> list[str]:

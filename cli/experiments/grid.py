@@ -11,7 +11,8 @@ from slotwise.controller.errors import InputError
 from slotwise.controller.settings.backends import Backends
 
 MOST_ARMS = 64
-MOST_RUNS = 10_000
+# Every run's history is in memory while the report is made.
+MOST_RUNS = 2000
 
 
 class Arm(NamedTuple):
@@ -28,7 +29,7 @@ RULE = "rule"
 
 def names(given: Iterable[str]) -> list[str]:
     """From a flag that was repeated, or given a list with commas."""
-    return list(dict.fromkeys(name for text in given for name in text.lower().replace(",", " ").split()))
+    return list(dict.fromkeys(name for text in given for name in text.replace(",", " ").split()))
 
 
 def arms_of(

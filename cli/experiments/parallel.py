@@ -1,5 +1,6 @@
 """Makes the trials that the store lacks, through joblib: on this machine's cores, or on a Ray cluster."""
 
+import logging
 import os
 import signal
 from collections.abc import Iterator, Sequence
@@ -83,7 +84,7 @@ def _on_ray(address: str, jobs: int | None, calls: int) -> Iterator[None]:
         from ray.util.joblib.ray_backend import RayBackend
 
     try:
-        ray.init(address, logging_level="ERROR", log_to_driver=False)
+        ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
     except (OSError, ValueError, RuntimeError) as error:
         raise InputError(f"can't join the Ray cluster at {address}: {error}") from None
     try:

@@ -124,7 +124,7 @@ class Bars:
         if usual and longest > WIDE_RANGE**2 * usual:
             axes.set_xscale("log")
             axes.set(title=f"{self.title}, log scale", xlim=(usual / 10, longest * (longest / usual) ** 0.3))
-            axes.xaxis.set_major_locator(LogLocator(numticks=5))
+            axes.xaxis.set_major_locator(LogLocator(numticks=3))
         first = (place := axes.get_subplotspec()) and place.is_first_col()
         axes.set_yticks(range(len(self.estimates)), list(self.estimates) if first else [""] * len(self.estimates))
         axes.xaxis.set_major_formatter(_TICKS)
@@ -149,13 +149,14 @@ def picture(panels: Sequence[Lines | Bars], inches: float = WIDTH_INCHES, kind: 
     with rc_context(STYLE), warnings.catch_warnings():
         # The browser draws the text, with fonts of its own.
         warnings.filterwarnings("ignore", "Glyph")
-        figure, legend = Figure(layout="constrained"), {}
+        figure = Figure(layout="constrained")
+        legend: dict[str, Any] = {}
         for number, panel in enumerate(panels, 1):
             axes = figure.add_subplot(rows, columns, number)
             panel.draw(axes)
             legend |= {label: line for line, label in zip(*axes.get_legend_handles_labels())}
         if legend:
-            figure.legend(legend.values(), legend, loc="outside upper left", ncols=3, frameon=False)
+            figure.legend([*legend.values()], [*legend], loc="outside upper left", ncols=3, frameon=False)
         figure.set_size_inches(inches, rows * panels[0].inches + 0.22 * math.ceil(len(legend) / 3))
         drawn = BytesIO()
         figure.savefig(drawn, format=kind, metadata={"Date": None})

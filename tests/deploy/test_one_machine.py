@@ -6,6 +6,7 @@ import re
 import shlex
 import subprocess
 import sys
+import tomllib
 from configparser import ConfigParser
 from importlib.metadata import version
 from pathlib import Path
@@ -85,6 +86,15 @@ def test_the_image_is_not_root_and_refuses_to_listen_with_no_credentials(tmp_pat
     with Host(tmp_path) as host:
         done = pods.slotwise(host, *json.loads(re.search(r"^CMD (.*)", DOCKERFILE, re.MULTILINE)[1]))
     assert done.returncode == 1 and "needs TLS" in done.stderr
+
+
+def test_the_image_is_built_from_the_packages_sources_and_nothing_else():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())
+    needed = {*project["tool"]["setuptools"]["package-dir"].values(), project["project"]["readme"]}
+    patterns = [line for line in (ROOT / ".dockerignore").read_text().splitlines() if not line.startswith("#")]
+    assert patterns[0] == "*"
+    let_in = {pattern[1:] for pattern in patterns if pattern.startswith("!")}
+    assert let_in == needed | {"LICENSE", "constraints.txt", "pyproject.toml"}
 
 
 def test_systemd_accepts_the_unit_and_its_command_serves_on_loopback(tmp_path):

@@ -82,11 +82,16 @@ def test_names_stay_text_in_a_spreadsheet(compared):
 def test_the_report_is_whole_in_a_browser_and_names_stay_text(compared):
     report = compared[0] / "report.html"
     (seen,) = browse(report)
-    assert seen["headings"] == ["Last quarter", "Over time", "Each slice, in the last quarter", "Whole run"]
+    assert seen["headings"] == [
+        "Last quarter",
+        "Over time",
+        "Weighted QoS lost by each slice, in the last quarter",
+        "Whole run",
+    ]
     assert all(name in seen["text"] for name in (*NAMES, "<img src=x>"))
     assert len(seen["images"]) == 2
     plot = ElementTree.fromstring(base64.b64decode(re.findall(r"base64,([^\"]+)", report.read_text("utf-8"))[1]))
-    assert {f"{name}: weighted QoS lost" for name in NAMES} <= {each.text for each in plot.iter()}
+    assert set(NAMES) <= {each.text for each in plot.iter()}
 
 
 def test_only_missing_and_damaged_runs_are_made_again(compared, scenario, tmp_path):
@@ -125,7 +130,7 @@ def test_a_ray_cluster_gives_the_same_numbers_as_local_cores(compared, scenario,
 
 
 def test_sigterm_ends_the_workers_and_keeps_the_finished_runs(tmp_path):
-    command = [*SLOTWISE, "compare", "slicing-stale", "--policy=rule", "--seeds=2000", "--slots=2000", "--jobs=2"]
+    command = [*SLOTWISE, "compare", "slicing-stale", "--policy=rule", "--seeds=1000", "--slots=2000", "--jobs=2"]
     with subprocess.Popen([*command, "--out", tmp_path], stderr=subprocess.PIPE, text=True) as process:
         eventually(lambda: list(tmp_path.glob(f"{RUNS}/*.json")))
         process.terminate()
@@ -161,7 +166,7 @@ def test_a_judge_that_fails_is_named_with_its_run(tmp_path):
         (["--plane=static:99"], "K from 1 to"),
         (["--reward=formual"], "not among the rewards"),
         (["--reward=llm"], "need --llm-url"),
-        (["--seeds=9999"], "the limit is 10,000"),
+        (["--seeds=9999"], "the limit is 2,000"),
         (["--plane", ",".join(f"static:{blocks}" for blocks in range(70))], "at most 64"),
         (["--trace=missing.csv"], "one --trace for each slice"),
     ],
@@ -170,3 +175,13 @@ def test_a_bad_choice_is_refused_before_anything_is_run_or_written(tmp_path, fla
     with pytest.raises(SlotwiseError, match=reason):
         here("compare", "slicing-stale", *flags, "--out", tmp_path / "out")
     assert not (tmp_path / "out").exists()
+
+
+def test_a_trace_replaces_the_demand_and_a_changed_one_is_run_anew(tmp_path):
+    trace, demands = tmp_path / "usage.csv", []
+    for share in (0.2, 0.45):
+        trace.write_text("cpu,memory,bandwidth\n" + f"{share},0.1,0.1\n" * 50)
+        here("compare", "edge-paper", "--policy=rule", "--seeds=1", "--slots=50", "--trace", trace, "--out", tmp_path)
+        demands += rows(tmp_path / "runs.csv", part="total", unit="cpu", figure="demand")
+    assert [float(row["value"]) for row in demands] == pytest.approx([0.2, 0.45])
+    assert "usage.csv" in (tmp_path / "report.html").read_text("utf-8")
