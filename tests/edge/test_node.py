@@ -122,6 +122,16 @@ def test_weights_that_overflow_break_no_limit():
         assert decision.allocation.bandwidth_bps[0] >= 1e6
 
 
+def test_metrics_sum_each_resource_over_time_in_base_units():
+    spec = node(slot_seconds=2)
+    problem = Edge(spec)
+    problem.observe(report(spec, 0, EdgeAllocation([1.0], [3e9], [4e6]), [[3.0], [1e9], [8e6]]), [], True)
+    figures = problem.figures()
+    assert figures["shortfall_cpu_seconds_total"] == pytest.approx([4])
+    assert figures["waste_memory_byte_seconds_total"] == pytest.approx([4e9])
+    assert figures["demand_bandwidth_bytes_total"] == pytest.approx([2e6])
+
+
 def test_in_a_short_node_headroom_gives_way_before_demand():
     problem = Edge(node({}, {}))
     wanted, needed = np.array([[0.9] * 3, [0.4] * 3]), np.array([[0.3] * 3, [0.4] * 3])

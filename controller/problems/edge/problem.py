@@ -27,7 +27,7 @@ NEAR_ENOUGH = 0.03
 BEARABLE_HUNGER = 0.2
 HUNGER_SLOTS = 32
 # The units of the three resources, summed over time.
-SUMMED = ("cpu_seconds", "memory_byte_seconds", "bandwidth_bits")
+SUMMED = ("cpu_seconds", "memory_byte_seconds", "bandwidth_bytes")
 
 
 @dataclass(slots=True)
@@ -180,7 +180,7 @@ class Edge:
     def figures(self) -> Mapping[str, Sequence[float]]:
         latest, capacity, nothing = self._latest, self.node.capacity, np.zeros_like(self.node.least)
         levels = {"applied": latest.granted if latest else nothing, "demand": latest.demand if latest else nothing}
-        totals = dict(zip(("demand", "shortfall", "waste"), self._totals * self.spec.slot_seconds))
+        totals = dict(zip(("demand", "shortfall", "waste"), self._totals * self.spec.slot_seconds / (1, 1, 8)))
         figures = {"shortfall_cost": [latest.shortfall_cost if latest else 0.0] * len(self.units)}
         for index, (quantity, summed) in enumerate(zip(QUANTITIES, SUMMED)):
             figures[f"asked_{quantity}"] = list(getattr(self._asked, quantity))
