@@ -20,7 +20,6 @@ from slotwise.controller.logs import log
 from slotwise.controller.settings.network import ClientSettings
 from slotwise.controller.settings.service import ServiceSettings
 from slotwise.controller.settings.toml import read_toml
-from slotwise.controller.storage.lock import locked
 
 
 def run_bridge(
@@ -37,10 +36,10 @@ def run_bridge(
     journal = Journal(state_dir, name, table["cell_id"])
     with ExitStack() as stack:
         if not dry_run:
-            stack.enter_context(locked(journal.folder))
+            stack.enter_context(journal.lock())
         earlier = journal.read()
         if earlier is not None:
-            log.warning("earlier_bridge_did_not_restore", {"found": earlier})
+            log.warning("earlier_bridge_did_not_restore", {"file": journal.path})
         description = Description(table, str(file), earlier or {})
         testbed: Testbed = stack.enter_context(closing(find("testbeds", name)(description)))
         controller: Controller
@@ -63,9 +62,11 @@ def run_bridge(
         gc.freeze()
         log.info("bridge_started", {"testbed": name, "cell": testbed.spec.cell_id, "dry_run": dry_run})
         end = time.monotonic() + (math.inf if seconds is None else seconds)
-        bridge.run(lambda: bool(signals) or time.monotonic() >= end, status_seconds)
-        if not dry_run:
-            journal.clear()
+        try:
+            bridge.run(lambda: bool(signals) or time.monotonic() >= end, status_seconds)
+        finally:
+            if not (dry_run or bridge.changed):
+                journal.clear()
         return bridge.summary()
 
 

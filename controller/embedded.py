@@ -14,7 +14,6 @@ from typing import Any, Self
 
 from slotwise.controller.core.messages import Decision, Report
 from slotwise.controller.core.spec import CellSpec
-from slotwise.controller.errors import ReportError
 from slotwise.controller.service.server import Service
 from slotwise.controller.settings.service import ServiceSettings
 from slotwise.controller.storage.lock import locked
@@ -22,9 +21,6 @@ from slotwise.controller.transport.access import Caller
 from slotwise.controller.transport.listener import Listener
 from slotwise.controller.transport.wire import CODECS, read_error
 from slotwise.proto.v1 import controller_pb2 as pb
-
-_CALLER = Caller("", True, "embedded")
-_HOLDER = _CALLER.name, _CALLER.instance
 
 
 class Embedded:
@@ -34,6 +30,9 @@ class Embedded:
         settings = settings or ServiceSettings()
         self.fault = ""
         self._spec = spec
+        # Where there are callers with names, a cell with no owner would be anyone's to close.
+        self._caller = Caller("embedded" if settings.asks_credentials else "", True, "embedded")
+        self._holder = self._caller.name, self._caller.instance
         self._codec = CODECS[spec.problem]
         self._opening: asyncio.Task[Any] | None = None
         with ExitStack() as stack:
@@ -41,14 +40,15 @@ class Embedded:
             self._loop = loop = stack.enter_context(asyncio.Runner()).get_loop()
             listening: asyncio.Future[Listener] = loop.create_future()
             self._running = loop.create_task(self.service.run(listening.set_result))
-            loop.run_until_complete(asyncio.wait([listening, self._running], return_when=asyncio.FIRST_COMPLETED))
+            either: list[asyncio.Future[Any]] = [listening, self._running]
+            loop.run_until_complete(asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED))
             if self._running.done():
                 self._running.result()
             stack.callback(loop.run_until_complete, self._running)
             stack.callback(listening.result().stopping.set)
             # As an open stream does, this keeps other programs from taking the cell.
-            self.service.cells.streams[_HOLDER] += 1
-            loop.run_until_complete(self.service.cells.open_cell(spec, _CALLER))
+            self.service.cells.streams[self._holder] += 1
+            loop.run_until_complete(self.service.cells.open_cell(spec, self._caller))
             self._stack = stack.pop_all()
 
     def decide(self, report: Report) -> Decision[Any] | None:
@@ -59,17 +59,16 @@ class Embedded:
         self._codec.write_report(message, report)
         try:
             # The answer to a single report awaits nothing, so it needs no turn of the event loop.
-            self.service.decisions.answer(request, _HOLDER).send(None)
+            self.service.decisions.answer(request, self._holder).send(None)
         except StopIteration as answered:
             reply = answered.value.decisions[0]
         if reply.source:
             return self._codec.read_decision(reply)
         if reply.error.code != pb.ERROR_CODE_CELL_NOT_OPEN:
-            error: ReportError = read_error(reply.error)
-            raise error
+            raise read_error(reply.error)
         if self._opening is None or self._opening.done():
             self.fault = str((self._opening and self._opening.exception()) or "the cell is being opened again")
-            self._opening = self._loop.create_task(self.service.cells.open_cell(self._spec, _CALLER))
+            self._opening = self._loop.create_task(self.service.cells.open_cell(self._spec, self._caller))
         return None
 
     def allocate(self, report: Report, fallback: Any) -> tuple[Any, int]:

@@ -60,7 +60,7 @@ class ScenarioEnv(gymnasium.Env[Floats, Any]):
         self.world: Any = self._scenario.world(seed, self._traces)
         spec = self.world.spec
         if spec.problem != self.problem_name:
-            raise InputError(f"this environment needs a {self.problem_name} scenario, and that one is {spec.problem}")
+            raise InputError(f"this environment is for the {self.problem_name} problem; the scenario is {spec.problem}")
         self.problem: Any = KINDS[spec.problem].problem(spec)
         self._in_flight = deque([self.world.fallback()] * spec.control_delay_slots)
         self._slot = -1

@@ -54,6 +54,7 @@ class Limit:
         self._file = file
         self._found: str = found.setdefault(str(file), self._read())
         self._written, self._amount = "", 0.0
+        self._ignored = False
 
     def amount(self, parse: Callable[[str], float | None]) -> float | None:
         """What is in force; None for no limit. The kernel's rounding is not taken for another decision."""
@@ -63,6 +64,10 @@ class Limit:
     def set(self, amount: float, text: str) -> None:
         self._write(text)
         self._written, self._amount = text, amount
+        # The newest kernels take v1's soft limit, and do nothing with it.
+        if not self._ignored and self._read() != text:
+            self._ignored = True
+            log.warning("limit_has_no_effect", {"file": self._file})
 
     def restore(self) -> None:
         self._write(self._found)
@@ -188,6 +193,8 @@ class Cgroup:
                 change(service)
             except FileNotFoundError:
                 continue
+            except PermissionError as error:
+                raise InputError(f"may not write {error.filename}; run as root, or delegate the cgroup") from None
             except OSError as error:
                 faults.append(f"can't set the limits of {service.path}: {error.strerror}")
         if faults:

@@ -11,8 +11,7 @@ from pydantic import Field
 from slotwise.backends.testbeds.edgeric_wire import VERSIONS, Ue
 from slotwise.backends.testbeds.sliced import SlicedLink, within
 from slotwise.backends.testbeds.ue_map import UeMap, UeSlice
-from slotwise.controller.bridge.testbed import WAIT_SECONDS, Description, TestbedError, growth
-from slotwise.controller.core.spec import MAX_AMOUNT
+from slotwise.controller.bridge.testbed import WAIT_SECONDS, Description, growth
 from slotwise.controller.errors import InputError, needs_extra, validated
 from slotwise.controller.problems.slicing.spec import MAX_SLICES, SlicingReport
 
@@ -71,8 +70,6 @@ class EdgeRic:
         for rnti, index in self._map.slice_of.items():
             if ue := ues.get(rnti):
                 before, known[rnti] = known.get(rnti, ue), ue
-                if not 0.0 <= ue.served_bytes <= MAX_AMOUNT:
-                    raise TestbedError(f"the report of UE {rnti:#x} has a dl_tbs of {ue.served_bytes}")
                 served[index] += ue.served_bytes
                 used[index] += ue.blocks
                 if ue.dropped_sdus != before.dropped_sdus:

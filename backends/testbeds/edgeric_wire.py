@@ -9,6 +9,7 @@ from google.protobuf.message import DecodeError
 from google.protobuf.message_factory import GetMessages
 
 from slotwise.controller.bridge.testbed import TestbedError
+from slotwise.controller.core.spec import MAX_AMOUNT
 
 # A field is its number and its type, which is repeated if it ends in [].
 SCHEMA = {
@@ -47,7 +48,11 @@ class On5g:
         message = _parse("Metrics", frame)
         if message.newer_ues:
             raise TestbedError('the reports are those of the newer EdgeRIC; set version = "25.10"')
-        return message.tti_cnt, {ue.rnti: Ue(ue.dl_buffer, ue.dl_tbs) for ue in message.ues}
+        ues = {ue.rnti: Ue(ue.dl_buffer, ue.dl_tbs) for ue in message.ues}
+        for rnti, ue in ues.items():
+            if not 0.0 <= ue.served_bytes <= MAX_AMOUNT:
+                raise TestbedError(f"the report of UE {rnti:#x} has a dl_tbs of {ue.served_bytes}")
+        return message.tti_cnt, ues
 
     def write(self, tti: int, blocks_of: Mapping[int, int], blocks: int) -> bytes:
         # This gNB scales the weights to a sum of 1, so blocks that no UE is to have need a weight too.

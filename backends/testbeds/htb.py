@@ -1,5 +1,6 @@
 """Reads and changes the HTB classes of one interface, over an open netlink socket."""
 
+import errno
 import os
 import struct
 from dataclasses import dataclass
@@ -84,6 +85,8 @@ class Htb:
         try:
             self._netlink.nlm_request_batch([message])
         except NetlinkError as error:
+            if error.code == errno.EPERM:
+                raise InputError("changing a class needs root, or the capability CAP_NET_ADMIN") from None
             name = f"{handle >> 16:x}:{handle & 0xFFFF:x}"
             raise TestbedError(f"can't change class {name} of {self._interface}: {os.strerror(error.code)}") from None
 

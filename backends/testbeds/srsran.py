@@ -150,15 +150,22 @@ class SrsRan:
     def _set(self, quotas: Sequence[Quota]) -> None:
         """One command a slice, those that shrink first, so that the minimums never add up to more than 100."""
         self._decided = None
+        for index, connection in enumerate(self._acknowledged):
+            # The gNB may have any minimum for this slice, so only 0 is sure to be no growth.
+            if not 0 < connection == self._gnb.connections:
+                self._send(index, (0, quotas[index][1]))
         for index in sorted(range(len(quotas)), key=lambda index: quotas[index][0] - self._quotas[index][0]):
-            if quotas[index] != self._quotas[index] or not 0 < self._acknowledged[index] == self._gnb.connections:
-                part, self._acknowledged[index] = self._cell.slices[index], 0
-                member = {"plmn": self._cell.plmn, "sst": part.sst} | ({} if part.sd is None else {"sd": part.sd})
-                # A ratio that is left out is reset, so both are always sent.
-                ratios = dict(zip(("min_prb_policy_ratio", "max_prb_policy_ratio"), quotas[index]))
-                policies = {"resourceType": "PRB", "rRMPolicyMemberList": [member], **ratios}
-                self._gnb.command("rrm_policy_ratio_set", policies=policies)
-                self._quotas[index], self._acknowledged[index] = quotas[index], self._gnb.connections
+            if quotas[index] != self._quotas[index]:
+                self._send(index, quotas[index])
+
+    def _send(self, index: int, quota: Quota) -> None:
+        part, self._acknowledged[index] = self._cell.slices[index], 0
+        member = {"plmn": self._cell.plmn, "sst": part.sst} | ({} if part.sd is None else {"sd": part.sd})
+        # A ratio that is left out is reset, so both are always sent.
+        ratios = {"min_prb_policy_ratio": quota[0], "max_prb_policy_ratio": quota[1]}
+        policies = {"resourceType": "PRB", "rRMPolicyMemberList": [member], **ratios}
+        self._gnb.command("rrm_policy_ratio_set", policies=policies)
+        self._quotas[index], self._acknowledged[index] = quota, self._gnb.connections
 
     def _check_effect(self, backlog: Sequence[float]) -> bool:
         """A slice that the gNB does not know is acknowledged all the same, so only the traffic can tell.

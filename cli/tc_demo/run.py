@@ -47,7 +47,7 @@ def run(seconds: float, folder: Path) -> dict[str, Any]:
     decided = service.metric("slotwise_decisions_total")
     _wait("two more reports", lambda: service.metric("slotwise_decisions_total") >= decided + 2)
     _wait("samples to reach the learner", lambda: service.metric("slotwise_learner_rows_total") > 0)
-    result = {
+    result: dict[str, Any] = {
         "offered_packets": offered,
         "delivered_packets": delivered(),
         "lost_packets": {lane.name: sum(queues[minor]["drops"] for minor in lane.minors) for lane in LANES},

@@ -41,7 +41,7 @@ class Bridge:
         self._testbed = testbed
         self._controller = controller
         self._dry_run = dry_run
-        self._changed = changed and not dry_run
+        self.changed = changed and not dry_run
         self._codec = codec = CODECS[testbed.spec.problem]
         self._stale_seconds = max(VALID_SLOTS * testbed.spec.slot_seconds, LEAST_STALE_SECONDS)
         self._last_slot: int | None = None
@@ -110,7 +110,7 @@ class Bridge:
             log.warning("report_refused", {"slot": report.slot, "reason": error})
         try:
             if allocation is not None and not self._dry_run:
-                self._changed = True
+                self.changed = True
                 self._testbed.apply(allocation, learning_blocks)
         finally:
             self._account(report, allocation)
@@ -137,9 +137,9 @@ class Bridge:
                     asked[index] += amount
 
     def _restore(self) -> None:
-        if self._changed:
+        if self.changed:
             self._testbed.restore()
-            self._changed = False
+            self.changed = False
 
     def _note(self, error: Exception) -> None:
         self.counts["errors"] += 1

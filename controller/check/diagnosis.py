@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from statistics import median
 from typing import Any
 
@@ -126,11 +126,12 @@ def _control(spec: CellSpec, records: Sequence[LogRecord], modulus: int) -> Iter
     # [report, column, unit]
     applied = np.array([[getattr(getattr(r.report, problem), f"applied_{name}") for name in names] for r in records])
     decided = np.array([[getattr(getattr(r.decision, problem), name) for name in names] for r in records])
-    place = {record.report.slot: index for index, record in enumerate(records)}
+    # Slots counted on from the first, since their numbers may wrap.
+    slots = [*accumulate(((b.report.slot - a.report.slot) % modulus for a, b in pairwise(records)), initial=0)]
+    place = {slot: index for index, slot in enumerate(slots)}
 
     def pairs(delay: int) -> list[tuple[int, int]]:
-        slots = [(record.report.slot + 1 + delay) % modulus for record in records]
-        return [(index, place[slot]) for index, slot in enumerate(slots) if place.get(slot, -1) > index]
+        return [(index, place[slot + 1 + delay]) for index, slot in enumerate(slots) if slot + 1 + delay in place]
 
     def agreement(delay: int, arrange: Callable[[Any], Any] = np.asarray) -> float:
         if len(joined := pairs(delay)) < LEAST_REPORTS // 2:

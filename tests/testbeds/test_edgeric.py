@@ -1,0 +1,187 @@
+import struct
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from slotwise.backends.testbeds.edgeric import divide
+from slotwise.controller.bridge import testbed as protocol
+from slotwise.controller.client.connection import Connection
+from slotwise.controller.errors import InputError
+from support.bridge import RULE, example, plug_in
+from support.edgeric import Gnb, Ue
+from support.service import QUICK, eventually
+
+VERSIONS = ("on-5g", "25.10")
+# Slot 300, with UE 0x4601 (1,000 bytes waiting, 700 sent) and UE 0x4602 (nothing). Written by hand from the schemas.
+REPORTS = {
+    "on-5g": "08 ac02"  # tti_cnt
+    "12 18  08 818c01  10 0f  1d 0000f041  25 00001644  30 e807  45 00002f44"  # cqi, snr, tx_bytes, dl_buffer, dl_tbs
+    "12 04  08 828c01",
+    "25.10": "08 ac02  10 c0843d"  # tti_index, timestamp_us
+    "1a 21  08 818c01"
+    "12 0e  08 0f  18 e807  28 bc05  68 0a  b001 d804"  # mac: cqi, dl_buffer, dl_tbs, dl_prbs, dl_acked_bytes
+    "22 0b  08 04  10 02  18 d00f  30 07  40 64"  # rlc: lcid, tx_sdus, tx_sdu_bytes, tx_dropped_sdus, latency
+    "1a 04  08 828c01",
+}
+# Of 16 blocks: 8 for the first UE, 4 for the second, and 4 for learning.
+WEIGHTS = {
+    "on-5g": "08 ac02  12 18  00028c46 0000003f  00048c46 0000803e  00000000 0000803e",
+    "25.10": "10 ac02  1a 09 08 818c01 15 0000003f  1a 09 08 828c01 15 0000803e",
+}
+
+
+def deliver(gnb, testbed, frame):
+    """ZeroMQ drops what is sent before the subscriber is there, so this sends until it is heard."""
+    return eventually(lambda: gnb.reports.send(frame) or testbed.read(), pause=0)
+
+
+def next_report(gnb, testbed):
+    frame = gnb.schedule()
+    gnb.reports.send(frame)
+    while (report := testbed.read()) is None or report.slot != gnb.tti:
+        if report is None:
+            gnb.reports.send(frame)
+    return report
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+def test_reports_are_read_and_weights_written_byte_for_byte(sockets, version):
+    with (
+        Gnb(sockets, version, blocks=16) as gnb,
+        closing(plug_in("edgeric", example("edgeric", **gnb.table))) as testbed,
+    ):
+        report = deliver(gnb, testbed, bytes.fromhex(REPORTS[version]))
+        assert (report.slot, report.backlog_bytes, report.served_bytes) == (300, [1000, 0], [700, 0])
+        assert report.applied_blocks == [10, 0], "with no weights in force, it reports what it observes"
+        assert list(report.lost_bytes) == [0, 0] * (version == "25.10"), "earlier drops are not this slot's"
+        eventually(lambda: testbed.apply([8, 4], 4) or gnb.control.poll(50))
+        assert gnb.control.recv() == bytes.fromhex(WEIGHTS[version])
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+def test_the_bridge_answers_each_report_once_and_serves_what_the_default_scheduler_drops(
+    sockets, version, start_bridge
+):
+    with Gnb(sockets, version) as gnb:
+        bridge = start_bridge("edgeric", example("edgeric", **gnb.table), *RULE)
+        gnb.ues = {0x4601: Ue(), 0x4602: Ue()}
+        gnb.join()
+        gnb.tti = 2**32 - 100 if version == "on-5g" else gnb.tti
+        control, bulk = gnb.ues[0x4601], gnb.ues[0x4602]
+        for control.arriving, bulk.arriving in ((1000, 5500), (5500, 1000)):
+            assert all(gnb.slot() and sum(gnb.weights.values()) < 1 + 1e-6 for _ in range(200))
+        assert not gnb.control.poll(100)
+        assert control.dropped_sdus == bulk.dropped_sdus == 0
+        units = bridge.stop()["units"]
+        assert [units[name]["served_bytes_total"] for name in ("control", "bulk")] == [control.served, bulk.served]
+        for _ in range(200):
+            gnb.slot(0)
+        assert control.dropped_sdus > 0
+
+
+def test_an_embedded_bridge_learns_in_another_process_and_answers_status_calls(sockets, start_bridge):
+    with Gnb(sockets, "25.10") as gnb:
+        bridge = start_bridge("edgeric", example("edgeric", **gnb.table), "--embedded", **QUICK)
+        gnb.ues = {0x4601: Ue(1000), 0x4602: Ue(5000)}
+        gnb.join()
+        eventually(lambda: bridge.saw("learner_ready"))
+        with Connection(bridge.events("listening")[0]["grpc"]) as service:
+            eventually(lambda: all(gnb.slot() for _ in range(200)) and service.status().cells[0].policy_version)
+        assert "torch" not in Path(f"/proc/{bridge.process.pid}/maps").read_text()
+        learner = bridge.events("learner_started")[0]["pid"]
+        assert "torch" in Path(f"/proc/{learner}/maps").read_text()
+        bridge.stop()
+        assert not Path(f"/proc/{learner}").exists()
+
+
+def test_a_gnb_that_stalls_or_repeats_itself_gets_no_weights_and_is_noticed(sockets, start_bridge):
+    with Gnb(sockets, "25.10") as gnb:
+        bridge = start_bridge("edgeric", example("edgeric", **gnb.table), *RULE)
+        gnb.join()
+        frame = gnb.schedule()
+        gnb.reports.send(frame)
+        gnb.control.recv()
+        spells = len(bridge.events("reports_stale"))
+        eventually(lambda: gnb.reports.send(frame) or bridge.saw("reports_stale", spells + 1))
+        eventually(lambda: gnb.reports.send(b"\xff\xff") or bridge.saw("testbed_failed"))
+        assert not gnb.control.poll(0)
+        assert gnb.slot()
+        assert bridge.stop()["repeated_reports"] > 0
+
+
+def test_a_ue_that_attaches_again_takes_its_seat_back_and_one_that_misses_a_report_keeps_its_backlog(sockets):
+    slices = [{"name": "listed", "rntis": [0x4610]}, {"name": "seated", "seats": 1}, {"name": "rest"}]
+    with (
+        Gnb(sockets, "on-5g", block_bytes=1) as gnb,
+        closing(plug_in("edgeric", gnb.table | {"slices": slices})) as testbed,
+    ):
+
+        def waiting(*rntis, slots=1):
+            for _ in range(slots):
+                gnb.ues = {rnti: Ue(backlog=1000 * (rnti & 0xFF) + 500) for rnti in rntis}
+                report = next_report(gnb, testbed)
+            return [amount // 1000 for amount in report.backlog_bytes]
+
+        assert waiting(0x4610, 0x4602, 0x4601) == [16, 1, 2]
+        assert waiting(0x4610, 0x4602) == [16, 1, 2]
+        assert waiting(0x4610, 0x4602, slots=50) == [16, 0, 2]
+        assert waiting(0x4610, 0x4602, 0x4603, 0x4604) == [16, 3, 6]
+        assert testbed.figures()["ues"] == [1, 1, 2]
+
+
+def test_drops_are_taken_from_a_running_counter_that_may_reset(sockets):
+    with Gnb(sockets, "25.10") as gnb, closing(plug_in("edgeric", example("edgeric", **gnb.table))) as testbed:
+        gnb.ues[0x4601] = ue = Ue()
+        lost = []
+        for ue.dropped_sdus in (100, 103, 103, 2):
+            lost.append(next_report(gnb, testbed).lost_bytes[0])
+        assert lost == [0, 1500, 0, 1000]
+
+
+def test_weights_that_the_gnb_did_not_follow_are_not_reported_as_applied(sockets):
+    with Gnb(sockets, "25.10") as gnb, closing(plug_in("edgeric", example("edgeric", **gnb.table))) as testbed:
+        gnb.ues = {0x4601: Ue(9000), 0x4602: Ue(9000)}
+        next_report(gnb, testbed)
+        testbed.apply([10, 90], 6)
+        report = next_report(gnb, testbed)
+        assert (report.applied_blocks, report.learning_blocks) == ([53, 53], 0)
+
+
+@pytest.mark.parametrize(
+    ("version", "frame", "reason"),
+    [
+        ("on-5g", bytes.fromhex(REPORTS["25.10"]), 'version = "25.10"'),
+        ("25.10", bytes.fromhex(REPORTS["on-5g"]), 'version = "on-5g"'),
+        ("25.10", b"\x1a\x7f", "no EdgeRIC report"),
+        ("on-5g", b"\x08\x01\x12\x07\x08\x01\x45" + struct.pack("<f", float("nan")), "dl_tbs of nan"),
+    ],
+)
+def test_a_report_of_the_other_version_or_a_broken_one_is_named(sockets, version, frame, reason):
+    with (
+        Gnb(sockets, version) as gnb,
+        closing(plug_in("edgeric", example("edgeric", **gnb.table))) as testbed,
+        pytest.raises(protocol.TestbedError, match=reason),
+    ):
+        deliver(gnb, testbed, frame)
+
+
+def test_it_does_not_take_the_control_socket_from_another_controller(sockets):
+    with Gnb(sockets, "25.10") as gnb:
+        table = example("edgeric", **gnb.table)
+        with closing(plug_in("edgeric", table)) as first, closing(plug_in("edgeric", table)) as second:
+            first.apply([53, 53], 0)
+            with pytest.raises(InputError, match="another controller"):
+                second.apply([53, 53], 0)
+
+
+@given(st.integers(0, 40), st.lists(st.integers(0, 60), min_size=1, max_size=12))
+def test_a_slices_blocks_all_go_to_its_ues_and_none_that_waits_is_starved(blocks, wanted):
+    needs = dict(enumerate(wanted))
+    turns = [divide(blocks, needs, turn) for turn in range(len(needs))]
+    for shares in turns:
+        assert sum(shares.values()) == blocks
+        assert sum(min(shares[ue], need) for ue, need in needs.items()) == min(blocks, sum(wanted))
+    assert not blocks or all(any(shares[ue] for shares in turns) for ue, need in needs.items() if need)

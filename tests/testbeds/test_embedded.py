@@ -1,0 +1,69 @@
+import gc
+import sys
+import time
+
+import pytest
+
+from slotwise.controller.assembly import build_cell
+from slotwise.controller.embedded import Embedded
+from slotwise.controller.errors import InputError, ReportError
+from slotwise.controller.settings.service import ServiceSettings
+from slotwise.simulator.scenario import load_scenario
+from support.bridge import example
+
+
+def settings(tmp_path, **more):
+    return ServiceSettings(listen="127.0.0.1:0", http="127.0.0.1:0", state_dir=tmp_path, policy="rule", **more)
+
+
+@pytest.fixture(autouse=True)
+def _leave_the_interpreter_as_it_was():
+    interval = sys.getswitchinterval()
+    yield
+    sys.setswitchinterval(interval)
+    gc.unfreeze()
+
+
+@pytest.mark.parametrize("scenario", ["slicing-stale", "edge-rightsizing"])
+def test_it_decides_as_the_core_does_and_a_bad_report_names_its_field(scenario, tmp_path):
+    world = load_scenario(scenario).world(0)
+    core = build_cell(world.spec, settings(tmp_path))
+    with Embedded(world.spec, settings(tmp_path)) as controller:
+        for slot in range(50):
+            report = world.step(slot, world.fallback(), 0)
+            assert controller.decide(report) == core.decide(report)
+            controller.idle()
+        report.learning_blocks = 10**6
+        with pytest.raises(ReportError, match="learning_blocks"):
+            controller.decide(report)
+
+
+def test_a_cell_that_expired_while_the_testbed_was_silent_is_opened_again(tmp_path):
+    world, due = load_scenario("slicing-paper").world(0), time.monotonic() + 60
+    with Embedded(world.spec, settings(tmp_path, idle_seconds=0.05)) as controller:
+        while not controller.service.cells.expired and time.monotonic() < due:
+            controller.idle(0.05)
+        assert controller.allocate(world.step(0, [8, 7], 0), "the fallback") == ("the fallback", 0)
+        while not controller.decide(world.step(1, [8, 7], 0)):
+            assert time.monotonic() < due
+            controller.idle(0.01)
+
+
+def test_a_controller_that_cannot_start_says_why_and_frees_its_folder(tmp_path):
+    spec = load_scenario("slicing-stale").world(0).spec
+    with pytest.raises(InputError, match="two slices"):
+        Embedded(spec, settings(tmp_path).model_copy(update={"policy": "dqn-paper"}))
+    Embedded(spec, settings(tmp_path)).close()
+
+
+@pytest.mark.parametrize(
+    ("name", "flags", "reason"),
+    [
+        ("edgerik", (), "cgroup, edgeric, linux-tc, srsran"),
+        ("edgeric", ("--policy", "rule"), "pass --embedded"),
+        ("edgeric", ("--embedded", "--policy", "rule", "--seconds", 0.1), "no report came"),
+    ],
+)
+def test_a_bridge_that_cannot_work_fails_with_the_reason(name, flags, reason, start_bridge, sockets):
+    table = example("edgeric", reports=f"ipc://{sockets}/m", control=f"ipc://{sockets}/w")
+    assert reason in start_bridge(name, table, *flags).failure()
