@@ -31,6 +31,9 @@ LEAST_PRICE = 1e-3
 GREATEST_PRICE = 2.0
 # How fast the price follows contention among urgent claims, per slot.
 PRICE_PACE = 0.01
+# A backlog costs nothing while the link keeps clearing it, so its price falls with the share of busy slots.
+BUSY_PACE = 1 / 256
+BUSY_POWER = 6.0
 # The network is not used until it has had this many updates.
 FIRST_UPDATES = 400
 LOSSY_USEFULNESS = 8.0
@@ -49,6 +52,8 @@ class Dqn:
         self._least_price = LEAST_PRICE * min(self._scheduler.weights)
         self._greatest_price = GREATEST_PRICE * max(self._scheduler.weights)
         self._contention_price = self._least_price
+        # The share of recent slots with no block left over.
+        self._busy = 1.0
         self._network: Network | None = None
         delay = spec.control_delay_slots
         # A decision answers for the slots until one that knows its result can apply.
@@ -66,9 +71,9 @@ class Dqn:
             urgent.append(state.urgent)
             if _at_risk(state):
                 at_risk.append(index)
-        contention_price = self._contention_price
+        market = contention_price, _ = self._contention_price, self._busy
         if at_risk and self._network:
-            prices = self._prices(slices, contention_price)
+            prices = self._prices(slices, *market)
             costs = self._network([self.features(index, slices[index], prices[index]) for index in at_risk])
             claimed = 0
             for index, level in zip(at_risk, costs.argmin(1).tolist()):
@@ -80,15 +85,22 @@ class Dqn:
             elif contention_price > self._least_price:
                 self._contention_price *= 1.0 - PRICE_PACE
         needed = scheduler.serve(slices, urgent, scheduler.floors, blocks)
-        return Proposal(scheduler.spread(slices, needed, blocks), contention_price, needed if self._network else None)
+        self._busy += ((sum(needed) == blocks) - self._busy) * BUSY_PACE
+        return Proposal(scheduler.spread(slices, needed, blocks), market, needed if self._network else None)
 
-    def _prices(self, slices: Sequence[SliceState], contention_price: float) -> list[float]:
+    def _prices(self, slices: Sequence[SliceState], contention_price: float, busy: float) -> list[float]:
         """What a block is worth to each slice's neighbours, as a share of what it is worth to the slice."""
         weights = self._scheduler.weights
         first = second = contention_price
         neediest = None
         for weight, state in zip(weights, slices):
-            worth = weight * state.efficiency * (state.pressure + state.pressure**8) * 0.5 * FULL_QUEUE_PRICE
+            worth = (
+                weight
+                * state.efficiency
+                * (state.pressure * busy**BUSY_POWER + state.pressure**8)
+                * 0.5
+                * FULL_QUEUE_PRICE
+            )
             if worth > first:
                 first, second, neediest = worth, first, state
             elif worth > second:
@@ -124,7 +136,7 @@ class Dqn:
         """A row for each slice that had a choice to make; in a quiet slot, one for the slice nearest to having one."""
         step, rows = steps[0], []
         slices = step.before.slices
-        prices = self._prices(slices, step.memo)
+        prices = self._prices(slices, *step.memo)
         at_risk = [index for index, state in enumerate(slices) if _at_risk(state)]
         for index in at_risk or [max(range(len(slices)), key=lambda index: slices[index].pressure)]:
             before, weight, price = slices[index], self._scheduler.weights[index], prices[index]

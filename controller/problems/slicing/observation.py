@@ -127,6 +127,9 @@ class SliceObserver:
             if backlog + served + expired >= limit:
                 # A full queue hides its arrivals, so assume the usual ones.
                 lost += max(self._mean - (backlog - previous + served + expired), 0.0)
+            elif self._expiry == 0 and served >= 0.95 * applied * self._efficiency:
+                # Where nothing can wait, filled blocks are the only sign of loss. This is about a normal tail's excess.
+                lost = max(self._mean - served, 0.0) + 0.4 * math.sqrt(self._variance)
         arrivals = backlog - previous + served + lost if follows else self._mean
         if arrivals < 0.0:
             arrivals = 0.0
