@@ -70,7 +70,7 @@ def raw_stream(channel: grpc.Channel, messages: Iterator[bytes]) -> Any:
 def megabytes(service: Launched) -> dict[str, float]:
     """Resident memory."""
     pids = {"service_mb": service.process.pid}
-    pids |= {"learner_mb": started["pid"] for started in service.events("learner_started")}
+    pids["learner_mb"] = service.events("learner_started")[-1]["pid"]
     pages = {name: int(Path(f"/proc/{pid}/statm").read_text().split()[1]) for name, pid in pids.items()}
     return {name: round(count * os.sysconf("SC_PAGE_SIZE") / 1e6, 1) for name, count in pages.items()}
 

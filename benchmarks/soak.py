@@ -22,6 +22,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--decisions", type=int, default=50_000_000)
     parser.add_argument("--scenarios", nargs="+", default=["slicing-paper"] * 3 + ["slicing-stale"], help="one a cell")
+    parser.add_argument("--replay-megabytes", type=float, default=512, help="less fills sooner, for a short run")
     options = parser.parse_args()
 
     cells = {f"cell-{seed}": record(scenario, SLOTS, seed) for seed, scenario in enumerate(options.scenarios)}
@@ -30,7 +31,7 @@ def main() -> None:
         for slots in (range(start, start + SLOTS_A_MESSAGE) for start in range(0, SLOTS, SLOTS_A_MESSAGE))
     ]
     count, readings = -(-options.decisions // (SLOTS_A_MESSAGE * len(cells))), []
-    with running_service() as (service, channel):
+    with running_service(replay_megabytes=options.replay_megabytes) as (service, channel):
         for name, (spec, _) in cells.items():
             open_cells(channel, spec, [name])
         service.wait_for("policy_joined", len(cells))

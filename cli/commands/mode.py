@@ -24,5 +24,7 @@ def command(
     if cell == "":
         raise InputError("--cell is empty; leave it out to set the mode of every cell")
     with reach(connect, tls_ca, insecure) as service:
-        changed = service.call(service.admin.SetMode, SetModeRequest(cell_id=cell, mode=MODES[Mode(mode)])).cell_ids
+        changed = service.call(
+            service.admin.SetMode, SetModeRequest(cell_id=cell or "", mode=MODES[Mode(mode)])
+        ).cell_ids
     print(f"{cell} is now {mode}" if cell else f"Now {mode}: all open cells ({len(changed)}), and new ones")

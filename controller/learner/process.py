@@ -20,6 +20,8 @@ from slotwise.controller.settings.service import LearningSettings, ServiceSettin
 
 START_SECONDS = 300.0
 LOW_NICENESS = 10
+# Left to adapt these itself, glibc keeps a varying part of what each checkpoint took.
+ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(4 * 2**20), "MALLOC_TRIM_THRESHOLD_": str(8 * 2**20)}
 
 
 @asynccontextmanager
@@ -32,10 +34,11 @@ async def child_learner(settings: ServiceSettings, folder_lock: int) -> AsyncIte
         [sys.executable, "-P", "-m", "slotwise.controller.learner.child", str(os.getpid())],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
-        env=os.environ | ENVIRONMENT,
+        env=os.environ | ENVIRONMENT | ALLOCATOR,
         pass_fds=[folder_lock],
-        # Ctrl-C is for the service, which first hands over the last samples.
-        start_new_session=True,
+        # Ctrl-C is for the service, which first hands over the last samples. And when the service dies, the kernel
+        # hangs up on a group that is stopped, even if that was before the child could ask to die with its parent.
+        process_group=0,
     )
     assert process.stdin
     try:

@@ -167,9 +167,7 @@ class Cells:
         if old:
             served.holder = old.holder
             if old.policy_id == served.policy_id:
-                served.cell.plane.resume(old.cell.plane.progress())
-                if old.weights:
-                    served.load(old.weights)
+                self.store.restore(served, self.store.snapshot(old))
             self._retire(old)
         self.open[spec.cell_id] = served
         self._units = units

@@ -4,12 +4,14 @@ import asyncio
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar, runtime_checkable
 
 from slotwise.controller.core.cell import Mode
-from slotwise.controller.core.messages import Weights
+from slotwise.controller.core.messages import Arrays, Weights
 from slotwise.controller.errors import validated
+from slotwise.controller.learner.learner import section
 from slotwise.controller.logs import log
 from slotwise.controller.service.served import CellRecord, ServedCell
 from slotwise.controller.storage.archive import Archive
@@ -18,6 +20,15 @@ from slotwise.controller.transport.wire import CODECS
 
 T = TypeVar("T")
 KEPT = 2
+
+
+@runtime_checkable
+class Remembering(Protocol):
+    """A problem whose estimates of demand, by which it normalises what a policy sees, take long to build up."""
+
+    def memory(self) -> Arrays: ...
+
+    def recall(self, memory: Arrays, /) -> None: ...
 
 
 class CellStore:
@@ -35,15 +46,29 @@ class CellStore:
         return self._shelf(cell_id, "record").newest(_record)
 
     def resume(self, served: ServedCell) -> None:
-        """In the store's thread, before the cell is served. Gives it its weights and its plane's progress."""
+        """In the store's thread, before the cell is served."""
+        self._shelf(served.cell_id, served.policy_id).newest(partial(self.restore, served))
 
-        def use(archive: Archive) -> None:
-            if archive.arrays:
-                served.load(Weights(archive.facts["version"], archive.arrays))
-            if archive.facts["plane"] == self._plane:
-                served.cell.plane.resume(archive.facts["progress"])
+    def snapshot(self, served: ServedCell) -> Archive:
+        """What the cell has learned: its weights, its plane's progress and its problem's memory."""
+        cell = served.cell
+        progress = {name: float(value) for name, value in cell.plane.progress().items()}
+        facts = {"plane": self._plane, "progress": progress, "version": cell.policy_version}
+        parts = {
+            "weights": served.weights.arrays if served.weights else {},
+            "memory": cell.problem.memory() if isinstance(cell.problem, Remembering) else {},
+        }
+        arrays = {f"{part}/{name}": array for part, named in parts.items() for name, array in named.items()}
+        return Archive("cell", facts | {"memory_of": _subject(served)}, arrays)
 
-        self._shelf(served.cell_id, served.policy_id).newest(use)
+    def restore(self, served: ServedCell, snapshot: Archive) -> None:
+        cell, facts = served.cell, snapshot.facts
+        if weights := section(snapshot.arrays, "weights"):
+            served.load(Weights(facts["version"], weights))
+        if facts["plane"] == self._plane:
+            cell.plane.resume(facts["progress"])
+        if isinstance(cell.problem, Remembering) and facts["memory_of"] == _subject(served):
+            cell.problem.recall(section(snapshot.arrays, "memory"))
 
     def save_record(self, record: CellRecord) -> "asyncio.Future[None]":
         facts = {
@@ -57,10 +82,7 @@ class CellStore:
 
     def save_progress(self, served: ServedCell) -> "asyncio.Future[None]":
         served.saved_at, served.reports_at_save = time.monotonic(), served.reports
-        progress = {name: float(value) for name, value in served.cell.plane.progress().items()}
-        facts = {"plane": self._plane, "progress": progress, "version": served.cell.policy_version}
-        archive = Archive("cell", facts, served.weights.arrays if served.weights else {})
-        return self.run(self._write, self._shelf(served.cell_id, served.policy_id), archive)
+        return self.run(self._write, self._shelf(served.cell_id, served.policy_id), self.snapshot(served))
 
     def _shelf(self, cell_id: str, part: str) -> Shelf:
         return Shelf(self._folder / folder_name(cell_id) / part, KEPT)
@@ -72,6 +94,11 @@ class CellStore:
         except OSError as error:
             self.fault = f"the service can't save its cells: {error.strerror}"
             log.error("checkpoint_failed", {"reason": error})
+
+
+def _subject(served: ServedCell) -> str:
+    """What a problem's memory is about: the same slices or services in the same cell, whatever their QoS."""
+    return folder_name(served.cell.spec.model_dump(exclude={served.codec.units}), list(served.cell.problem.units))
 
 
 def _record(archive: Archive) -> CellRecord:

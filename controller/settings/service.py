@@ -51,7 +51,7 @@ class LearnerSettings(LearningSettings, ListenerSettings):
 
 class ServiceSettings(LearningSettings, ListenerSettings):
     # The mode of a cell that no admin has set.
-    mode: Mode = Mode.ONLINE
+    mode: Annotated[Mode, BeforeValidator(lambda name: str(name).lower())] = Mode.ONLINE
     start_from: Annotated[tuple[Path, ...], NoDecode, BeforeValidator(_paths)] = ()
     transition_log_megabytes: float = Field(0, ge=0)
 

@@ -1,5 +1,6 @@
 """Real processes under real faults. Every report and decision is recorded, and the history is checked."""
 
+import itertools
 import json
 import os
 import random
@@ -9,11 +10,15 @@ import sys
 import threading
 import time
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import grpc
+import numpy as np
 import pytest
 
+from slotwise.controller.assembly import build_cell
+from slotwise.controller.settings.backends import Backends
 from slotwise.controller.storage.archive import read_archive
 from slotwise.proto.v1 import controller_pb2 as pb
 from slotwise.proto.v1.controller_pb2_grpc import ControllerServiceStub
@@ -21,16 +26,10 @@ from support.history import Witness, check_state, newest_checkpoints
 from support.judge import ScriptedJudge
 from support.needs import need, program
 from support.relay import Relay
-from support.service import eventually
+from support.service import alive, eventually
 
 KILLS = int(os.environ.get("FAULT_KILLS", 4))
 LEARNING = ("--policy", "dqn-paper", "--plane", "static:1")
-
-
-def alive(pid):
-    with suppress(FileNotFoundError, ProcessLookupError):
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
-    return False
 
 
 def faults(service):
@@ -106,6 +105,24 @@ def test_kills_at_random_moments_leave_a_true_history_and_readable_state(start_s
         assert service.stop() == 0
         rows += check_history(folder, plain, delayed)
     print(f"{KILLS} kills, {len(plain.decisions) + len(delayed.decisions)} decisions, {rows} checks of a row")
+
+
+def test_the_history_check_catches_a_core_that_joins_across_gaps():
+    class Embedded:
+        def open(self, spec):
+            self.spec, self.cell = spec, build_cell(spec, Backends(policy="dqn-paper", plane="out-of-band"))
+            return self
+
+        def decide(self, report, deadline_seconds):
+            # The fault: the core is told that every report is the next.
+            return self.cell.decide(replace(report, slot=next(slots)))
+
+    slots = itertools.count()
+    witness = Witness(Embedded(), mischief=0.1)
+    witness.run(100)
+    rows = witness.cell.cell.learning.layout.decode(witness.cell.cell.experience.collect())
+    with pytest.raises(AssertionError):
+        witness.check_rows(np.pad(rows, ((0, 0), (0, 1))))
 
 
 def test_a_kill_loses_nothing_that_was_learned_before_the_last_interval(start_service, connect):

@@ -19,7 +19,7 @@ from slotwise.controller.storage.policy_file import read_policy
 from slotwise.simulator.scenario import load_scenario
 from support.history import Witness
 from support.needs import ROOT
-from support.service import eventually, launch
+from support.service import alive, eventually, launch
 
 
 @pytest.fixture(scope="module")
@@ -88,6 +88,8 @@ def test_decisions_are_served_before_the_learner_is_up(start_service, connect):
     assert service.get("/readyz")[0] == 200
     assert not service.events("learner_ready")
     assert os.sched_getscheduler(learner) == os.SCHED_BATCH
+    service.kill()
+    eventually(lambda: not alive(learner))
 
 
 @pytest.mark.parametrize("setting", ["listen", "http"])

@@ -12,8 +12,10 @@ from hypothesis import strategies as st
 
 from slotwise.backends.policies.dqn_paper import PaperDqn
 from slotwise.cli.transitions import transitions
+from slotwise.controller.assembly import build_cell
 from slotwise.controller.errors import InputError
 from slotwise.controller.learner.hosted import HostedPolicy
+from slotwise.controller.settings.backends import Backends
 from slotwise.controller.settings.service import LearningSettings
 from slotwise.controller.storage import archive as archives
 from slotwise.controller.storage.archive import Archive, DamagedError, NewerError, read_archive
@@ -23,6 +25,7 @@ from slotwise.controller.storage.transition_log import read_log
 from slotwise.controller.transport.wire import write_spec
 from slotwise.proto.v1.controller_pb2 import MODE_SHADOW
 from slotwise.proto.v1.learner_pb2 import Join
+from slotwise.simulator.scenario import load_scenario
 from support.history import check_state, marked_spec, newest_checkpoints
 from support.service import eventually
 
@@ -187,3 +190,16 @@ def test_a_state_folder_of_format_1_opens_whole(start_service, connect, tmp_path
     assert eventually(lambda: service.metric("slotwise_learner_replay_rows")) == rows
     assert service.metric("slotwise_learner_updates_total") == updates > 0
     check_state(folder)
+
+
+def test_an_edge_nodes_normalisers_and_forecasts_outlast_a_restart(start_service, connect):
+    world, service = load_scenario("edge-rightsizing").world(0), start_service("--policy", "rule")
+    remote, unbroken = connect(service).open(world.spec), build_cell(world.spec, Backends(policy="rule"))
+    allocation = world.fallback()
+    for slot in range(120):
+        if slot == 100:
+            service.stop()
+            remote = connect(start_service("--policy", "rule", state_dir=service.state_dir)).open(world.spec)
+        report = world.step(slot, allocation, 0)
+        allocation = unbroken.decide(report).allocation
+        assert remote.decide(report).allocation.cpu_cores == pytest.approx(allocation.cpu_cores, rel=0.01)

@@ -7,7 +7,8 @@
 """
 
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
+from pathlib import Path
 
 import pytest
 
@@ -39,3 +40,9 @@ def eventually(condition, seconds=90, pause=0.02):
         assert time.monotonic() < due, f"still false after {seconds} s: {condition}"
         time.sleep(pause)
     return value
+
+
+def alive(pid):
+    with suppress(FileNotFoundError, ProcessLookupError):
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+    return False
