@@ -9,11 +9,15 @@ as `slotwise status` work as they do with `slotwise serve`. All of that gets its
 """
 
 import asyncio
+from bisect import bisect_left
 from contextlib import ExitStack
+from time import monotonic, perf_counter
 from typing import Any, Self
 
 from slotwise.controller.core.messages import Decision, Report
 from slotwise.controller.core.spec import CellSpec
+from slotwise.controller.errors import ReportError
+from slotwise.controller.service.decisions import BUCKETS_SECONDS
 from slotwise.controller.service.server import Service
 from slotwise.controller.settings.service import ServiceSettings
 from slotwise.controller.storage.lock import locked
@@ -53,23 +57,23 @@ class Embedded:
 
     def decide(self, report: Report) -> Decision[Any] | None:
         """Never waits. None while a cell that expired is being opened again. Raises ReportError."""
-        request = pb.DecideRequest()
-        message = request.reports.add()
-        message.cell_id = self._spec.cell_id
-        self._codec.write_report(message, report)
+        service, began = self.service, perf_counter()
+        served = service.cells.open.get(self._spec.cell_id)
+        if not served or served.holder != self._holder or served.watchers or service.transitions:
+            return self._ask(report)
         try:
-            # The answer to a single report awaits nothing, so it needs no turn of the event loop.
-            self.service.decisions.answer(request, self._holder).send(None)
-        except StopIteration as answered:
-            reply = answered.value.decisions[0]
-        if reply.source:
-            return self._codec.read_decision(reply)
-        if reply.error.code != pb.ERROR_CODE_CELL_NOT_OPEN:
-            raise read_error(reply.error)
-        if self._opening is None or self._opening.done():
-            self.fault = str((self._opening and self._opening.exception()) or "the cell is being opened again")
-            self._opening = self._loop.create_task(self.service.cells.open_cell(self._spec, self._caller))
-        return None
+            decision = served.cell.decide(report)
+        except Exception as error:
+            # A refused report changed nothing; any other fault cut the slot short. The service counts and logs both.
+            if not isinstance(error, ReportError):
+                served.cell.restart()
+            return self._ask(report)
+        served.seen_at = monotonic()
+        served.reports += 1
+        took, decisions = perf_counter() - began, service.decisions
+        decisions.bucket_counts[bisect_left(BUCKETS_SECONDS, took)] += 1
+        decisions.seconds += took
+        return decision
 
     def allocate(self, report: Report, fallback: Any) -> tuple[Any, int]:
         decision = self.decide(report)
@@ -94,3 +98,23 @@ class Embedded:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _ask(self, report: Report) -> Decision[Any] | None:
+        """The way that a caller's message takes, which is half as slow again."""
+        request = pb.DecideRequest()
+        message = request.reports.add()
+        message.cell_id = self._spec.cell_id
+        self._codec.write_report(message, report)
+        try:
+            # The answer to a single report awaits nothing, so it needs no turn of the event loop.
+            self.service.decisions.answer(request, self._holder).send(None)
+        except StopIteration as answered:
+            reply = answered.value.decisions[0]
+        if reply.source:
+            return self._codec.read_decision(reply)
+        if reply.error.code != pb.ERROR_CODE_CELL_NOT_OPEN:
+            raise read_error(reply.error)
+        if self._opening is None or self._opening.done():
+            self.fault = str((self._opening and self._opening.exception()) or "the cell is being opened again")
+            self._opening = self._loop.create_task(self.service.cells.open_cell(self._spec, self._caller))
+        return None

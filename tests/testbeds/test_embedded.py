@@ -8,6 +8,7 @@ from slotwise.controller.assembly import build_cell
 from slotwise.controller.embedded import Embedded
 from slotwise.controller.errors import InputError, ReportError
 from slotwise.controller.settings.service import ServiceSettings
+from slotwise.controller.storage.transition_log import read_log
 from slotwise.simulator.scenario import load_scenario
 from support.bridge import example
 
@@ -25,10 +26,11 @@ def _leave_the_interpreter_as_it_was():
 
 
 @pytest.mark.parametrize("scenario", ["slicing-stale", "edge-rightsizing"])
-def test_it_decides_as_the_core_does_and_a_bad_report_names_its_field(scenario, tmp_path):
+@pytest.mark.parametrize("log_megabytes", [0, 1])
+def test_it_decides_as_the_core_does_and_a_bad_report_names_its_field(scenario, log_megabytes, tmp_path):
     world = load_scenario(scenario).world(0)
     core = build_cell(world.spec, settings(tmp_path))
-    with Embedded(world.spec, settings(tmp_path)) as controller:
+    with Embedded(world.spec, settings(tmp_path, transition_log_megabytes=log_megabytes)) as controller:
         for slot in range(50):
             report = world.step(slot, world.fallback(), 0)
             assert controller.decide(report) == core.decide(report)
@@ -36,6 +38,8 @@ def test_it_decides_as_the_core_does_and_a_bad_report_names_its_field(scenario, 
         report.learning_blocks = 10**6
         with pytest.raises(ReportError, match="learning_blocks"):
             controller.decide(report)
+        assert sum(controller.service.decisions.bucket_counts) == 50
+    assert sum(record.HasField("report") for record in read_log(tmp_path)) == 50 * log_megabytes
 
 
 def test_a_cell_that_expired_while_the_testbed_was_silent_is_opened_again(tmp_path):
