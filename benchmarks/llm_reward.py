@@ -20,7 +20,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rewards", nargs="+", default=["rule", "formula", "llm", "llm-direct"])
     parser.add_argument("--seeds", nargs="+", type=int, default=range(5))
-    parser.add_argument("--slots", type=int, default=25_000)
+    parser.add_argument("--slots", type=int, default=20_000)
     parser.add_argument("--noise", type=float, default=5, help="the judge's standard deviation, in points of 100")
     given = parser.parse_args()
     for reward in given.rewards:

@@ -27,7 +27,7 @@ class JudgeSettings(StateSettings):
     llm_timeout_seconds: float = Field(20, ge=0.1, le=3600)
     llm_max_tokens: int = Field(512, ge=16, le=32_768)
     llm_min_agreement: float = Field(0.8, ge=0, le=1)
-    llm_label_share: float = Field(0.004, gt=0, le=1)
+    llm_label_share: float = Field(0.003, gt=0, le=1)
     llm_wait_seconds: float = Field(60, ge=0.1, le=3600)
     llm_store_labels: int = Field(100_000, ge=100, le=10**8)
 
