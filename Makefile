@@ -4,11 +4,14 @@ PROTOC = $(BIN)/python -m grpc_tools.protoc -Islotwise/proto=proto
 
 .PHONY: demo test lint proto bench
 
-demo: .venv/demo
+demo: .venv/all
 	$(BIN)/slotwise demo
 
 test: lint
 	$(BIN)/pytest -n 2 --dist loadfile
+
+bench: .venv/bench
+	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m benchmarks
 
 lint: .venv/dev .typing/slotwise
 	$(BIN)/ruff check .
@@ -23,13 +26,10 @@ proto: .typing/slotwise
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
-.venv/demo: pyproject.toml constraints.txt | $(BIN)/pip
-	$(BIN)/pip install --quiet -c constraints.txt -e '.[all]'
+# Each is a stamp that says that the extra of its name is installed.
+.venv/all .venv/dev .venv/bench: pyproject.toml constraints.txt | $(BIN)/pip
+	$(BIN)/pip install --quiet -c constraints.txt -e '.[$(@F)]'
 	touch $@
-
-.venv/dev: pyproject.toml constraints.txt | $(BIN)/pip
-	$(BIN)/pip install --quiet -c constraints.txt -e '.[dev]'
-	touch $@ .venv/demo
 
 # mypy and protoc go by folder names, so they need one that is called slotwise.
 .typing/slotwise:
