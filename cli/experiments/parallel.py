@@ -3,6 +3,7 @@
 import logging
 import os
 import signal
+import socket
 from collections.abc import Iterator, Sequence
 from concurrent.futures import BrokenExecutor
 from contextlib import contextmanager
@@ -16,10 +17,12 @@ from slotwise.cli.experiments.store import Store
 from slotwise.cli.experiments.trial import Trial
 from slotwise.cli.runs import Summary
 from slotwise.controller.errors import InputError, SlotwiseError, needs_extra
+from slotwise.controller.settings.network import split_address
 
 # Each arm's runs, in the order of their seeds.
 Runs = dict[str, list[Summary]]
 
+CONNECT_SECONDS = 10
 RESUME = "Finished runs are kept; the same command goes on from there."
 
 
@@ -75,8 +78,6 @@ def _on_cores(jobs: int | None, calls: int) -> Any:
 
 @contextmanager
 def _on_ray(address: str, jobs: int | None, calls: int) -> Iterator[None]:
-    if address == "local":
-        raise InputError("--ray joins a cluster that runs already; without it, the runs use this machine's cores")
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
     with needs_extra("ray", "--ray"):
         import ray
@@ -84,6 +85,9 @@ def _on_ray(address: str, jobs: int | None, calls: int) -> Iterator[None]:
         from ray.util.joblib.ray_backend import RayBackend
 
     try:
+        if address != "auto":
+            # Ray itself would try a wrong address for minutes.
+            socket.create_connection(split_address(address.removeprefix("ray://")), CONNECT_SECONDS).close()
         ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
     except (OSError, ValueError, RuntimeError) as error:
         raise InputError(f"can't join the Ray cluster at {address}: {error}") from None

@@ -2,6 +2,7 @@ import base64
 import json
 import re
 import shutil
+import socket
 import subprocess
 import sys
 from importlib.util import find_spec
@@ -127,6 +128,15 @@ def test_a_ray_cluster_gives_the_same_numbers_as_local_cores(compared, scenario,
     assert "8 to make" in done.stderr
     assert sum("PoolActor" in log for log in logs) >= 2
     assert all((tmp_path / name).read_bytes() == (compared[0] / name).read_bytes() for name in SHEETS)
+
+
+def test_a_ray_address_where_nothing_listens_is_refused_at_once(tmp_path):
+    need(find_spec("ray"), "needs the ray extra")
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        for address, reason in ((f"127.0.0.1:{unused.getsockname()[1]}", "refused"), ("local", "must be HOST:PORT")):
+            with pytest.raises(SlotwiseError, match=f"can't join the Ray cluster at {address}: .*{reason}"):
+                here("compare", "slicing-stale", "--slots=10", "--ray", address, "--out", tmp_path)
 
 
 def test_sigterm_ends_the_workers_and_keeps_the_finished_runs(tmp_path):
