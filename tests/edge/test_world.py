@@ -2,12 +2,14 @@
 
 import numpy as np
 import pytest
+import safetensors.numpy
 from hypothesis import given
 from hypothesis import strategies as st
 
 from slotwise.cli.runs import run_in_process
 from slotwise.controller.errors import InputError, validated
 from slotwise.controller.problems.edge.percentile import PercentileRecommender
+from slotwise.controller.problems.edge.problem import Edge
 from slotwise.controller.problems.edge.radio import Radio
 from slotwise.controller.problems.edge.spec import EdgeAllocation
 from slotwise.controller.settings.backends import Backends
@@ -88,6 +90,26 @@ def test_a_service_that_wakes_from_a_long_sleep_is_soon_served(tmp_path):
     path.write_text("cpu\n" + "0\n" * 295 + "0.5\n" * 105)
     result = run_in_process(scenario(NOISY).world(0, [path]), Backends(policy="rule"), 400)
     assert result["tail"]["shortfall"] < 0.02
+
+
+def test_a_cell_that_recalls_its_history_decides_as_the_one_that_saw_it():
+    world = scenario(steady(0.1, 0.1, 0.1, job_factor=3, noise=0.05), NOISY).world(0)
+    first, resumed, fresh = (Edge(world.spec) for _ in range(3))
+    allocation = world.fallback()
+    for slot in range(400):
+        allocation = first.rule(first.observe(world.step(slot, allocation, 0), [], True), first.blocks).allocation
+    saved = safetensors.numpy.load(safetensors.numpy.save(first.memory()))
+    resumed.recall(saved)
+    with pytest.raises(ValueError, match="percentile_total is not finite"):
+        fresh.recall(saved | {"percentile_total": np.array(np.nan)})
+    np.testing.assert_equal(fresh.memory(), Edge(world.spec).memory())
+    with pytest.raises(ValueError, match="don't fit"):
+        Edge(scenario(NOISY).world(0).spec).recall(saved)
+
+    for slot in range(400, 424):
+        report = world.step(slot, allocation, 0)
+        wanted, again = (problem.rule_shares(problem.observe(report, [], True)) for problem in (first, resumed))
+        np.testing.assert_allclose(again, wanted, rtol=0.03)
 
 
 def test_a_higher_cost_of_shortfall_buys_less_of_it_with_more_waste():

@@ -3,7 +3,7 @@
 import math
 from collections import deque
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -55,6 +55,11 @@ def cover(level: NDArray[Any], spread: NDArray[Any], log_cost: NDArray[Any] | fl
 class Forecaster:
     """Works on logarithms of demand, in which one burst does not swamp the slots that follow it."""
 
+    KEPT: ClassVar[tuple[str, ...]] = (
+        *("_slots", "_usual", "_recent", "_error", "_bursts"),
+        *("_level", "_trend", "_peak", "_last", "_records"),
+    )
+
     def __init__(self, smallest: Shares, delay_slots: int) -> None:
         self._smallest = smallest
         self._slots = 0
@@ -62,7 +67,7 @@ class Forecaster:
         self._level = self._trend = self._peak = self._last = self._none
         self._records = np.zeros((4, *smallest.shape))
         self._guesses: deque[Shares] = deque(maxlen=delay_slots + 1)
-        self._cycles = Cycles(smallest.size, delay_slots)
+        self.cycles = Cycles(smallest.size, delay_slots)
 
     def known(self, demand: Shares, coming: Shares) -> Outlook:
         return Outlook(coming, self._none, self._follow_usual(demand), None)
@@ -74,7 +79,7 @@ class Forecaster:
         now, idle = np.log([np.maximum(demand, idle), idle])
         if slots == 1:
             self._level = self._trend = self._peak = self._last = now
-        else:
+        elif self._guesses:
             misses = np.minimum(abs(now - self._guesses[0]), WIDEST_SWING)
             self._records += (misses[1:] - self._records) / min(slots - 1, RECORD_SLOTS)
             miss = np.minimum(misses[0], LARGEST_MISS)
@@ -86,7 +91,7 @@ class Forecaster:
         surprise = now - trend
         self._trend = trend = trend + surprise / min(slots, TREND_SLOTS)
         self._peak = np.maximum(now, self._peak + (trend - self._peak) / PEAK_SLOTS)
-        cycle = self._cycles.add(surprise.ravel()).reshape(-1, 3)
+        cycle = self.cycles.add(surprise.ravel()).reshape(-1, 3)
 
         # Four guesses, each trusted by its record. Their blend comes first.
         guesses = np.array([now, now, level, trend, trend + cycle])
@@ -108,6 +113,8 @@ class Forecaster:
 
 class Cycles:
     """Expects what happened at the lags with which a series has been most alike, such as an hourly job's."""
+
+    KEPT: ClassVar[tuple[str, ...]] = ("_ring", "_newest", "_likeness")
 
     def __init__(self, series: int, delay_slots: int) -> None:
         self._ahead = delay_slots + 1

@@ -33,7 +33,7 @@ def rate_bps(outcomes: Floats) -> Floats:
 
 def latency_seconds(outcomes: Floats) -> Floats:
     """A service with no bandwidth counts as having one bit a second, so that this stays finite."""
-    seconds: Floats = outcomes[..., PACKET_BITS] / np.maximum(rate_bps(outcomes), np.float32(1))
+    seconds: Floats = np.divide(outcomes[..., PACKET_BITS], np.maximum(rate_bps(outcomes), 1))
     return seconds
 
 

@@ -1,7 +1,7 @@
 """A recommender in the style of Kubernetes' Vertical Pod Autoscaler: the 90th percentile of past use, plus 15%."""
 
 import math
-from array import array
+from typing import ClassVar
 
 import numpy as np
 
@@ -22,9 +22,11 @@ _ANSWERS = np.array([0.0, *(MARGIN * TINY * np.exp(GROWTH * np.arange(1, BUCKETS
 class PercentileRecommender:
     """A decaying histogram for each service and resource. The percentile moves little, so a step costs little."""
 
+    KEPT: ClassVar[tuple[str, ...]] = ("_histograms", "_places", "_below", "_total", "_weight")
+
     def __init__(self, services: int, slot_seconds: float) -> None:
         series = 3 * services
-        self._histograms = [array("d", bytes(8 * BUCKETS)) for _ in range(series)]
+        self._histograms = np.zeros((series, BUCKETS))
         self._places = [0] * series
         # The weight up to and including each series' place.
         self._below = [0.0] * series
@@ -41,7 +43,9 @@ class PercentileRecommender:
         self._total += weight
         goal = PERCENTILE * self._total
         places, belows = self._places, self._below
-        for index, (share, histogram) in enumerate(zip(use.ravel().tolist(), self._histograms)):
+        for index, share in enumerate(use.ravel().tolist()):
+            # A memoryview is indexed far faster than an array.
+            histogram = self._histograms[index].data
             bucket = min(round(math.log(share / TINY) / GROWTH), BUCKETS - 1) if share > TINY else 0
             histogram[bucket] += weight
             place, below = places[index], belows[index]
@@ -57,8 +61,7 @@ class PercentileRecommender:
         return _ANSWERS[places].reshape(-1, 3)
 
     def _rescale(self) -> None:
-        for histogram in self._histograms:
-            np.frombuffer(histogram)[:] /= self._weight
+        self._histograms /= self._weight
         self._below = [below / self._weight for below in self._below]
         self._total /= self._weight
         self._weight = 1.0

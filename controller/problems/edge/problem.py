@@ -9,9 +9,9 @@ from typing import ClassVar
 
 import numpy as np
 
-from slotwise.controller.core.messages import Columns, Floats, Proposal
+from slotwise.controller.core.messages import Arrays, Columns, Floats, Proposal
 from slotwise.controller.errors import ReportError
-from slotwise.controller.problems.edge import outcome
+from slotwise.controller.problems.edge import history, outcome
 from slotwise.controller.problems.edge.forecast import Forecaster, Outlook, cover
 from slotwise.controller.problems.edge.node import TINY, Node, Shares
 from slotwise.controller.problems.edge.spec import QUANTITIES, EdgeAllocation, EdgeReport, EdgeSpec
@@ -189,6 +189,22 @@ class Edge:
             for name, shares in totals.items():
                 figures[f"{name}_{summed}_total"] = (shares[:, index] * capacity[index]).tolist()
         return figures
+
+    def memory(self) -> Arrays:
+        """A copy of what the forecast and the tuned cost rest on, for a checkpoint."""
+        return history.save(self._parts())
+
+    def recall(self, arrays: Arrays) -> None:
+        """Resume a new cell from `memory`. Raises KeyError or ValueError, and changes nothing, if it doesn't fit."""
+        history.restore(self._parts(), arrays)
+
+    def _parts(self) -> dict[str, history.Part]:
+        parts: dict[str, history.Part] = {"forecast": self._forecaster}
+        if not self.spec.reports_next_demand:
+            parts["cycles"] = self._forecaster.cycles
+        if self._tuner:
+            parts |= {"tuner": self._tuner, "percentile": self._tuner.recommender}
+        return parts
 
     def _shares(self, *columns: Sequence[float]) -> Shares:
         return np.minimum(self.node.shares(*columns), MOST_NODES)

@@ -6,6 +6,7 @@ the cost is whatever spends that budget.
 """
 
 import math
+from typing import ClassVar
 
 import numpy as np
 
@@ -25,8 +26,10 @@ MEMORY_SLOTS = 256
 
 
 class CostTuner:
+    KEPT: ClassVar[tuple[str, ...]] = ("_log_cost", "_budget", "_recent", "_slots")
+
     def __init__(self, services: int, slot_seconds: float) -> None:
-        self._recommender = PercentileRecommender(services, slot_seconds)
+        self.recommender = PercentileRecommender(services, slot_seconds)
         self._recommended: Shares | None = None
         self._log_cost = math.log(DEFAULT_COST)
         self._budget, self._recent = np.zeros((2, 3))
@@ -44,11 +47,8 @@ class CostTuner:
             wasted, yardstick = beyond.sum(axis=1)
             budget = WASTE_BUDGET * yardstick
             self._budget += (budget - self._budget) * pace
-            step = (
-                float((budget - wasted) @ weights)
-                / (float(self._budget @ weights) + 1e-3)
-                / min(FIRST_RESPONSE_SLOTS + self._slots / 8, RESPONSE_SLOTS)
-            )
+            unspent = float((budget - wasted) @ weights) / (float(self._budget @ weights) + 1e-3)
+            step = unspent / min(FIRST_RESPONSE_SLOTS + self._slots / 8, RESPONSE_SLOTS)
             self._log_cost = min(max(self._log_cost + step, math.log(LEAST_COST) - DEBT), math.log(GREATEST_COST))
-        self._recommended = self._recommender.add(demand)
+        self._recommended = self.recommender.add(demand)
         return max(math.exp(self._log_cost), LEAST_COST)
