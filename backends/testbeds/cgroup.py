@@ -20,12 +20,15 @@ PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
 # demand includes room to grow until the next slot, and whatever is decided, its limit leaves at least half of that.
 GROWTH_SHARE = 0.25
 GROWTH_BYTES = 32 * 2**20
+# An idle service must be able to answer a request before the next slot notices it. So this is its floor unless it
+# has its own, as long as such floors take no more than this share of the node.
+FLOOR_CORES = 0.1
+FLOORS_SHARE = 0.5
 TOTALS = ("cpu_used_seconds", "cpu_waste_seconds", "cpu_shortfall_seconds")
 
 
 class CgroupService(ServiceSpec):
     cgroup: str
-    min_cpu_cores: float = Field(0.02, ge=0, le=MAX_AMOUNT)
 
     @field_validator("cgroup")
     @classmethod
@@ -154,7 +157,10 @@ class Cgroup:
                 "and, unless manages_memory is false, the memory controller"
             ) from None
         described = node.model_dump(include=set(EdgeSpec.model_fields))
-        described["services"] = [part.model_dump(exclude={"cgroup"}) for part in node.services]
+        floor = {"min_cpu_cores": min(FLOOR_CORES, FLOORS_SHARE * node.cpu_cores / len(paths))}
+        described["services"] = [
+            floor | part.model_dump(exclude={"cgroup"}, exclude_unset=True) for part in node.services
+        ]
         self.spec = validated(EdgeSpec, described, description.source)
         self._clock = SlotClock(node.slot_seconds)
         self._learning_blocks = 0

@@ -153,10 +153,13 @@ def _control(spec: CellSpec, records: Sequence[LogRecord], modulus: int) -> Iter
         elif (applied == applied[0]).all():
             remedy = "What is applied never changes: decisions are not put into effect, as in a dry run."
         else:
-            index, later = next((a, b) for a, b in joined if not np.allclose(applied[b], decided[a], ROUNDING, 0))
+            differs = ~np.isclose(applied[[b for _, b in joined]], decided[[a for a, _ in joined]], ROUNDING, 0)
+            column = differs.sum(axis=(0, 2)).argmax()
+            index, later = joined[differs[:, column].any(axis=1).argmax()]
             remedy = (
-                f"For slot {records[later].report.slot}, {decided[index].squeeze().tolist()} was decided and "
-                f"{applied[later].squeeze().tolist()} applied. Report what was granted, not what was used."
+                f"In slot {records[later].report.slot}, applied_{names[column]} was {applied[later, column].tolist()} "
+                f"for {decided[index, column].tolist()}. See that decisions take effect, and report what was granted, "
+                "not what was used."
             )
         yield Finding(
             "applied", f"In {share:.0%} of slots, what was applied was not the decision.", remedy, share > FAULTY

@@ -15,7 +15,7 @@ BUSY = "import time\nend = time.monotonic() + 120\nwhile time.monotonic() < end:
 
 
 def node(root, *names, **changes):
-    services = [{"name": name, "cgroup": name} for name in names]
+    services = [{"name": name, "cgroup": name, "min_cpu_cores": 0.02} for name in names]
     return {"root": str(root), "slot_seconds": 0.1, "cpu_cores": 2, "services": services, **changes}
 
 
@@ -130,6 +130,10 @@ def test_on_v2_demand_is_use_plus_throttling_and_a_limit_set_by_another_is_repor
     assert report.demand_cpu_cores[0] > 0 == report.demand_cpu_cores[1]
     assert report.demand_memory_bytes[0] == (400 + 100 + 32) * MIB
     assert [figures[f"cpu_{name}_seconds_total"][0] for name in ("used", "shortfall")] == pytest.approx([0.01, 0.03])
+
+
+def test_an_idle_service_keeps_a_tenth_of_a_core_unless_the_node_is_too_small(v2):
+    assert [on_v2(v2, cpu_cores=cores).spec.services[1].min_cpu_cores for cores in (64, 0.36)] == [0.1, 0.09]
 
 
 def test_a_service_whose_cgroup_has_gone_does_not_stop_the_others(v2):
