@@ -194,12 +194,17 @@ def test_a_state_folder_of_format_1_opens_whole(start_service, connect, tmp_path
 
 def test_an_edge_nodes_normalisers_and_forecasts_outlast_a_restart(start_service, connect):
     world, service = load_scenario("edge-rightsizing").world(0), start_service("--policy", "rule")
-    remote, unbroken = connect(service).open(world.spec), build_cell(world.spec, Backends(policy="rule"))
-    allocation = world.fallback()
-    for slot in range(120):
-        if slot == 100:
-            service.stop()
-            remote = connect(start_service("--policy", "rule", state_dir=service.state_dir)).open(world.spec)
+    before, recalled, cold = (build_cell(world.spec, Backends(policy="rule")) for _ in range(3))
+    remote, allocation = connect(service).open(world.spec), world.fallback()
+    for slot in range(100):
         report = world.step(slot, allocation, 0)
-        allocation = unbroken.decide(report).allocation
-        assert remote.decide(report).allocation.cpu_cores == pytest.approx(allocation.cpu_cores, rel=0.01)
+        allocation = before.decide(report).allocation
+        assert remote.decide(report).allocation == allocation
+
+    service.stop()
+    remote = connect(start_service("--policy", "rule", state_dir=service.state_dir)).open(world.spec)
+    recalled.problem.recall(before.problem.memory())
+    for slot in range(100, 120):
+        report = world.step(slot, allocation, 0)
+        allocation = remote.decide(report).allocation
+        assert allocation == recalled.decide(report).allocation != cold.decide(report).allocation
