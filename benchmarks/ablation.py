@@ -18,6 +18,7 @@ WITHOUT: dict[str, dict[str, object]] = {
     "nothing": {},
     "network": {f"{DQN}.FIRST_UPDATES": math.inf},
     "queue price": {f"{DQN}.FULL_QUEUE_PRICE": 0.0},
+    "random prices": {f"{DQN}_trainer.REPRICED_SHARE": 0.0},
     "busy share": {f"{DQN}.BUSY_POWER": 0.0},
     "contention price": {f"{DQN}.PRICE_PACE": 0.0},
     "useful samples first": {f"{DQN}.LOSSY_USEFULNESS": 1.0},
@@ -38,6 +39,7 @@ def cases() -> dict[str, SlicingScenario]:
         "all tight": stale.model_copy(update={"slices": tuple(deadlines)}),
         "light": generate(1010),
         "overload": generate(23),
+        "fading": generate(2008),
     }
 
 

@@ -18,8 +18,8 @@ from slotwise.simulator.loop import Result, simulate
 from slotwise.simulator.scenario import load_scenario
 
 CONTENDERS = {"dqn": {}, "rule": {"policy": "rule"}, "dqn-paper": {"policy": "dqn-paper", "plane": "dynamic"}}
-# Numbers below 2000 were used in tuning.
-HELD_OUT = range(2000, 2020)
+# Numbers below 3000 were used in tuning.
+HELD_OUT = range(3000, 3020)
 RECOVERED_SECONDS = 5
 
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from slotwise.controller.core.messages import Decision, Report, Source
-from slotwise.controller.problems.slicing.rule import PRESSURE_POWER, by_worth
+from slotwise.controller.problems.slicing.rule import LATE_WORTH, PRESSURE_POWER, by_worth
 from slotwise.simulator.loop import READINGS, Result, simulate
 from slotwise.simulator.slicing import SlicingScenario, SlicingWorld
 from slotwise.simulator.world import Counts
@@ -29,13 +29,14 @@ class Clairvoyant:
             weight, grace, limit = self._slices[index]
             waiting = min(queue.backlog + arrivals, limit)
             # As many again may arrive in the next slot, and they need room.
-            urgent, pressure = waiting + arrivals - limit, waiting / limit
+            urgent, pressure, late = waiting + arrivals - limit, waiting / limit, False
             if grace is not None and waiting:
                 due, oldest_age = queue.falling_due(grace)
+                late = oldest_age > grace
                 urgent = max(urgent, due if grace else waiting)
                 pressure = max(pressure, min((oldest_age + 1) / (grace + 1), 1))
             worth = weight * efficiency
-            claims.append((worth, math.ceil(min(urgent, waiting) / efficiency), index))
+            claims.append((worth * LATE_WORTH if late else worth, math.ceil(min(urgent, waiting) / efficiency), index))
             claims.append((0.999 * worth * pressure**PRESSURE_POWER, math.ceil(waiting / efficiency), index))
         allocation = by_worth(claims, self._floors, world.spec.blocks)
         return Decision(report.slot, report.slot + 1, 1, Source.RULE, 0, allocation, 0)
@@ -44,6 +45,8 @@ class Clairvoyant:
         return {"samples_forwarded": 0}
 
 
-def run_clairvoyant(scenario: SlicingScenario, seed: int, slots: int, traces: Sequence[Path] = (), points: int = READINGS) -> Result:
+def run_clairvoyant(
+    scenario: SlicingScenario, seed: int, slots: int, traces: Sequence[Path] = (), points: int = READINGS
+) -> Result:
     world = scenario.model_copy(update={"control_delay_slots": 0}).world(seed, traces)
     return simulate(world, Clairvoyant(world), slots, points=points)

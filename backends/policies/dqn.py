@@ -7,6 +7,7 @@ With no weights yet, the policy is the rule. docs/slicing.md gives the reasons.
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 from slotwise.backends.policies.network import Network
 from slotwise.controller.core.messages import Arrays, Proposal, Step
@@ -15,6 +16,7 @@ from slotwise.controller.core.samples import Layout
 from slotwise.controller.problems.slicing.observation import SliceState, SlicingObservation
 from slotwise.controller.problems.slicing.outcome import COLUMNS, outcome
 from slotwise.controller.problems.slicing.problem import Blocks, Slicing
+from slotwise.controller.problems.slicing.rule import LATE_WORTH
 
 Steps = Sequence[Step[SlicingObservation, Blocks]]
 
@@ -101,6 +103,8 @@ class Dqn:
                 * 0.5
                 * FULL_QUEUE_PRICE
             )
+            if state.late:
+                worth *= LATE_WORTH
             if worth > first:
                 first, second, neediest = worth, first, state
             elif worth > second:
@@ -125,7 +129,7 @@ class Dqn:
             squash(mean * per),
             2.0 * per * _stride(state),
             *self._tightness[index],
-            math.log(price + LEAST_PRICE) * 0.5 + 1.5,
+            price_feature(math.log(price + LEAST_PRICE)),
         )
 
     def usefulness(self, steps: Steps) -> float:
@@ -157,6 +161,10 @@ class Dqn:
         return HeadroomTrainer(self._seed)
 
 
+def price_feature(log_price: Any) -> Any:
+    return log_price * 0.5 + 1.5
+
+
 def hindsight(states: Sequence[SliceState]) -> tuple[float, float]:
     """For the first of these consecutive slots: the fewest blocks that lose nothing, and the most that carry anything.
 
@@ -170,7 +178,8 @@ def hindsight(states: Sequence[SliceState]) -> tuple[float, float]:
     for state in states:
         idle += max(state.applied - state.served, 0)
         if idle < 0.5:
-            missed += state.lost + state.late
+            # A queue that has fallen behind stays late long after these slots, so its overdue packets count in full.
+            missed += state.lost + max(state.late, -state.margin)
         slack = min(slack, idle + max(state.margin, 0))
     needed = first.applied + missed if missed else first.applied - slack
     return min(max(needed, 0), queued), queued

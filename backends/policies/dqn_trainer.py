@@ -7,7 +7,7 @@ idle blocks stands for what comes after.
 import numpy as np
 import torch
 
-from slotwise.backends.policies.dqn import LEVELS, SIZES
+from slotwise.backends.policies.dqn import GREATEST_PRICE, LEAST_PRICE, LEVELS, SIZES, price_feature
 from slotwise.backends.policies.torch_network import TorchNetwork, tensor
 from slotwise.controller.core.messages import Arrays, Floats
 from slotwise.controller.core.samples import Batches
@@ -19,8 +19,12 @@ RATE_HALVED_AFTER_UPDATES = 1000
 # Rows are replayed often while there are few, and less once the network has settled.
 FIRST_ROWS_PER_UPDATE = 2.0
 LAST_ROWS_PER_UPDATE = 64.0
+# This share of each batch is replayed at a random price, so that the first overload does not find the network new to it.
+REPRICED_SHARE = 0.25
 
-GRANTED, USED, LATE, LOST, WEIGHT = map(COLUMNS.index, ("granted", "used", "late", "lost", "weight"))
+GRANTED, USED, LATE, LOST, WEIGHT, IDLE_COST = map(
+    COLUMNS.index, ("granted", "used", "late", "lost", "weight", "idle_cost")
+)
 
 
 class HeadroomTrainer:
@@ -31,10 +35,13 @@ class HeadroomTrainer:
 
     def __init__(self, seed: int) -> None:
         self.q = TorchNetwork(SIZES, np.random.default_rng(seed))
+        self._seed = seed
         self._updates = 0
 
     @torch.inference_mode()
     def update(self, batches: Batches) -> float:
+        if batches.score:
+            reprice(batches, np.random.default_rng([self._seed, self._updates]))
         costs, known = regrets(batches)
         shares = known * batches.weight[..., None] / self.batch_rows
         for state, cost, share in zip(tensor(batches.observation), tensor(costs), tensor(shares)):
@@ -61,6 +68,15 @@ class HeadroomTrainer:
     def restore(self, state: Arrays) -> None:
         self.q.restore(state, "q")
         self._updates = int(state["updates"][0])
+
+
+def reprice(batches: Batches, rng: np.random.Generator) -> None:
+    updates, rows = batches.weight.shape
+    rows = int(rows * REPRICED_SHARE)
+    price = GREATEST_PRICE * rng.random((updates, rows)) ** 3
+    batches.observation[:, :rows, -1] = price_feature(np.log(price + LEAST_PRICE))
+    outcomes = batches.outcomes[:, :rows, 0]
+    outcomes[..., IDLE_COST] = outcomes[..., WEIGHT] * price
 
 
 def regrets(batches: Batches) -> tuple[Floats, Floats]:

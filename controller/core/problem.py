@@ -75,7 +75,7 @@ class Problem(Protocol[R, O, A]):
         Floors are kept. Returns the allocation that is left, and the number of blocks taken.
         """
 
-    def twin(self, observation: O, /) -> "tuple[Twin[O, A, R], Problem[R, O, A]]":
+    def twin(self, observation: O, with_backlog: bool, /) -> "tuple[Twin[O, A, R], Problem[R, O, A]]":
         """A model that starts where the cell now is, and a copy of this problem to follow it with."""
 
     def formula(self, outcomes: Floats, /) -> Floats:

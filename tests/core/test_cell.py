@@ -198,7 +198,7 @@ def test_the_twin_of_a_cell_that_reports_everything_loses_what_the_cell_does(des
     full = described.model_copy(update={"reports_loss": True, "reports_latency": True, "reports_block_bytes": True})
     world = full.world(0)
     problem = Slicing(world.spec)
-    twin, _ = problem.twin(None)
+    twin, _ = problem.twin(None, True)
     for slot in range(100):
         report = world.step(slot, world.fallback(), 0)
         modelled = twin.step(slot, problem.observe(report, [], True), world.fallback())

@@ -164,7 +164,7 @@ class Edge:
         squeezed = node.fit(shares, observation.outlook.level, self.blocks - taken)
         return EdgeAllocation(allocation.cpu_cores, allocation.memory_bytes, squeezed.bandwidth_bps), taken
 
-    def twin(self, observation: EdgeObservation) -> tuple["EdgeTwin", "Edge"]:
+    def twin(self, observation: EdgeObservation, with_backlog: bool) -> tuple["EdgeTwin", "Edge"]:
         follower = copy.copy(self)
         follower._twin = twin = EdgeTwin(observation)
         follower._totals = np.zeros_like(self._totals)

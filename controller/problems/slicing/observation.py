@@ -92,6 +92,12 @@ class SliceObserver:
         other._accepted = self._accepted[:]
         return other
 
+    def averages(self) -> list[float]:
+        return [self._pace, self._mean, self._recent, self._variance, self._covariance, self._efficiency]
+
+    def recall(self, averages: Sequence[float]) -> None:
+        self._pace, self._mean, self._recent, self._variance, self._covariance, self._efficiency = averages
+
     def packets_by_age(self) -> list[float]:
         """The backlog by age in slots. The last entry holds everything that is older."""
         accepted, now, left, packets = self._accepted, self._now, self._backlog, []
@@ -146,8 +152,9 @@ class SliceObserver:
 
         if efficiency is None:
             efficiency = self._efficiency
-            # Served bytes show what a block carries only if the queue could have filled more, or if they are high.
-            if applied and (previous > served or lost > 0.0 or served > efficiency * applied):
+            # Served bytes show what a block carries only if the queue could have filled more, or if they are
+            # higher than rounding to whole packets explains. A backlog at the end may have arrived after the service.
+            if applied and (previous > served or lost > 0.0 or served > efficiency * applied + 1.0):
                 efficiency += (min(served / applied, 2.0 * efficiency, GREATEST_EFFICIENCY) - efficiency) * 0.125
         self._efficiency = efficiency = efficiency if efficiency > 1e-3 else 1e-3
 

@@ -6,7 +6,9 @@ from collections.abc import Mapping, Sequence
 from operator import sub
 from typing import ClassVar
 
-from slotwise.controller.core.messages import Columns, Floats, Proposal
+import numpy as np
+
+from slotwise.controller.core.messages import Arrays, Columns, Floats, Proposal
 from slotwise.controller.errors import ReportError
 from slotwise.controller.problems.slicing import outcome
 from slotwise.controller.problems.slicing.link import Link
@@ -157,10 +159,10 @@ class Slicing:
             taken += 1
         return allocation, taken
 
-    def twin(self, observation: SlicingObservation) -> tuple["SlicingTwin", "Slicing"]:
+    def twin(self, observation: SlicingObservation, with_backlog: bool) -> tuple["SlicingTwin", "Slicing"]:
         twin = SlicingTwin(self.spec)
         for queue, observer in zip(twin.link.queues, self._observers):
-            queue.preload(observer.packets_by_age())
+            queue.preload(observer.packets_by_age() if with_backlog else [])
         follower = copy.copy(self)
         follower._observers = [observer.clone() for observer in self._observers]
         follower._totals = [[0.0] * 4 for _ in self.units]
@@ -182,6 +184,14 @@ class Slicing:
             "backlog_bytes": [state.backlog * state.efficiency * size for state in latest] or nothing,
             "latency_seconds": [state.latency_slots * self.spec.slot_seconds for state in latest] or nothing,
         }
+
+    def memory(self) -> Arrays:
+        """The traffic averages that scale the policy's inputs, for a checkpoint."""
+        return {"averages": np.array([observer.averages() for observer in self._observers])}
+
+    def recall(self, memory: Arrays) -> None:
+        for observer, averages in zip(self._observers, memory["averages"].tolist(), strict=True):
+            observer.recall(averages)
 
     def _worth(self, index: int, slices: Sequence[SliceState]) -> float:
         return self.scheduler.weights[index] * (1 if self.scheduler.blind[index] else slices[index].pressure)

@@ -9,6 +9,8 @@ from slotwise.controller.problems.slicing.spec import SlicingSpec
 
 # A waiting packet is worth its slice's weight times pressure to this power: little until the queue is near a loss.
 PRESSURE_POWER = 4.0
+# A queue that has fallen behind its soft curve makes every packet late until it catches up, so a block is worth more.
+LATE_WORTH = 4.0
 
 
 class Scheduler:
@@ -33,7 +35,7 @@ class Scheduler:
         for index, state in enumerate(slices):
             worth = weights[index] * state.efficiency
             if urgent[index] > 0.05:
-                claims.append((worth, math.ceil(urgent[index] - 0.05), index))
+                claims.append((worth * LATE_WORTH if state.late else worth, math.ceil(urgent[index] - 0.05), index))
             if state.waiting > 1e-6:
                 claims.append((0.999 * worth * state.pressure**PRESSURE_POWER, math.ceil(state.waiting - 1e-6), index))
         return by_worth(claims, floors, blocks)
