@@ -19,7 +19,7 @@ RATE_HALVED_AFTER_UPDATES = 1000
 # Rows are replayed often while there are few, and less once the network has settled.
 FIRST_ROWS_PER_UPDATE = 2.0
 LAST_ROWS_PER_UPDATE = 64.0
-# This share of each batch is replayed at a random price, so that the first overload does not find the network new to it.
+# This share of each batch is replayed at a random price, so that the network is ready for its first overload.
 REPRICED_SHARE = 0.25
 
 GRANTED, USED, LATE, LOST, WEIGHT, IDLE_COST = map(
