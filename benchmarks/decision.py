@@ -27,8 +27,9 @@ SLOTS = 16_000
 
 def sized(count: int, blocks: int) -> SlicingScenario:
     """Load 0.85 and delay 4. Every other slice has a deadline so short that the network must choose for it."""
-    activity = 0.85 * blocks / count / 40
-    traffic = [{"users": 40, "off_to_on": 0.2 * activity, "on_to_off": 0.2 * (1 - activity)}]
+    users = 3 * blocks // count
+    activity = 0.85 * blocks / count / users
+    traffic = [{"users": users, "off_to_on": 0.2 * activity, "on_to_off": 0.2 * (1 - activity)}]
     slices = [{"name": f"s{i}", "traffic": traffic, "deadline_slots": 2 if i % 2 else None} for i in range(count)]
     return SlicingScenario.model_validate({"blocks": blocks, "control_delay_slots": 4, "slices": slices})
 

@@ -40,7 +40,8 @@ def naming_fields(source: str) -> Iterator[None]:
         yield
     except ValidationError as error:
         faults = []
-        for fault in error.errors():
+        # A list whose items are all at fault is also called too short, which would mislead.
+        for fault in [each for each in error.errors() if each["type"] != "too_short"] or error.errors():
             path = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in fault["loc"])
             reason = "unknown key" if fault["type"] == "extra_forbidden" else fault["msg"]
             faults.append(f"{path.lstrip('.')}: {reason.removeprefix('Value error, ')}".removeprefix(": "))

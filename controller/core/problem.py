@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Protocol, TypeVar
 
-from slotwise.controller.core.messages import A, Floats, O, Proposal, Report
+from slotwise.controller.core.messages import A, Arrays, Floats, O, Proposal, Report
 from slotwise.controller.core.spec import CellSpec
 
 R = TypeVar("R", bound=Report)
@@ -80,6 +80,12 @@ class Problem(Protocol[R, O, A]):
 
     def formula(self, outcomes: Floats, /) -> Floats:
         """The formula reward: [..., outcome columns] to [...]."""
+
+    def memory(self) -> Arrays:
+        """A copy of the estimates by which a policy's inputs are normalised, for a checkpoint."""
+
+    def recall(self, memory: Arrays, /) -> None:
+        """Resume a new cell from `memory`. Raises KeyError or ValueError if that doesn't fit."""
 
     def figures(self) -> Mapping[str, Sequence[float]]:
         """Counts and levels by unit, for metrics. A name that ends in `_total` is a counter."""
