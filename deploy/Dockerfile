@@ -1,16 +1,14 @@
 # From the repository's root: docker build -f deploy/Dockerfile -t slotwise:0.1.0 .
-FROM python:3.11-slim-bookworm AS build
-ENV PIP_NO_CACHE_DIR=1 PATH=/opt/slotwise/bin:$PATH
+FROM mambaorg/micromamba:2 AS build
+USER root
+# conda-forge has a CPU build of torch. The one that pip would choose brings gigabytes of CUDA.
+RUN micromamba create --yes --prefix /opt/slotwise --channel conda-forge python=3.11 pip pytorch-cpu=2.13
 WORKDIR /source
-COPY constraints.txt ./
-# PyTorch's own index has the CPU build. The usual one would bring gigabytes of CUDA.
-RUN python -m venv /opt/slotwise \
-    && pip install -c constraints.txt --index-url https://download.pytorch.org/whl/cpu torch
 COPY . .
 ARG EXTRAS=all
-RUN pip install -c constraints.txt ".[$EXTRAS]"
+RUN /opt/slotwise/bin/pip install --no-cache-dir -c constraints.txt ".[$EXTRAS]"
 
-FROM python:3.11-slim-bookworm
+FROM debian:bookworm-slim
 RUN useradd --uid 10001 --user-group --home-dir /var/lib/slotwise --shell /usr/sbin/nologin slotwise \
     && install -d -o slotwise -g slotwise -m 0700 /var/lib/slotwise
 COPY --from=build /opt/slotwise /opt/slotwise
