@@ -2,8 +2,10 @@
 
 import os
 import pkgutil
+import signal
 import sys
 from importlib import import_module
+from io import TextIOWrapper
 
 import typer
 
@@ -27,8 +29,20 @@ def build_app() -> typer.Typer:
 def main() -> None:
     # The matrices here are tiny, and idle BLAS threads spin on the cores that the slot path needs.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, TextIOWrapper):
+            # By the line, so that a closed pipe or a full disk is met here, and not as Python exits.
+            stream.reconfigure(errors="backslashreplace", line_buffering=True)
     try:
         build_app()(prog_name="slotwise")
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)
+    except UnicodeEncodeError as error:
+        sys.exit(f"slotwise: {error.object[:100]!r} is not text in this locale's encoding; set PYTHONUTF8=1")
+    except OSError as error:
+        # Python would try once more to write what stdout could not take.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+        sys.exit(f"slotwise: {error}")
     except Exception as error:
         from slotwise.controller.errors import SlotwiseError
 
