@@ -11,7 +11,7 @@ from slotwise.controller.core.cell import Mode
 from slotwise.controller.errors import InputError
 from slotwise.controller.lockstep import Lockstep
 from slotwise.controller.settings.backends import Backends
-from slotwise.controller.storage.policy_file import PolicyFile, starting_weights, write_policy
+from slotwise.controller.storage.policy_file import PolicyFile, read_policy, starting_weights, write_policy
 from slotwise.simulator.loop import Result, simulate
 from slotwise.simulator.world import World
 
@@ -29,13 +29,13 @@ def run_in_process(
     mode: Mode = Mode.ONLINE,
 ) -> Summary:
     policy = policy_for(world.spec.problem, backends, only=True)
+    if save_policy:
+        _check_place(save_policy)
     with closing(Lockstep(world.spec, backends)) as driver:
         learner, problem = driver.learner, world.spec.problem
         driver.cell.mode = mode
         if (start_from or save_policy) and learner is None:
             raise InputError(f"policy {policy} has no weights to start from or to save")
-        if save_policy and not os.access(save_policy.parent, os.W_OK):
-            raise InputError(f"can't write {save_policy}: its folder is missing or read-only")
         if start_from and learner:
             weights = starting_weights(start_from, {problem: policy})[1]
             driver.cell.load(weights)
@@ -47,6 +47,17 @@ def run_in_process(
                 raise InputError("the policy has not been trained yet, so there is nothing to save; run more slots")
             write_policy(save_policy, PolicyFile(problem, policy, learner.weights()).archive().encode())
     return summarise(world, result, policy=policy, plane=backends.plane, reward=backends.reward, seed=backends.seed)
+
+
+def _check_place(path: Path) -> None:
+    """Before the run, so that a slip of the hand costs neither the training nor another file."""
+    if not os.access(path.parent, os.W_OK):
+        raise InputError(f"can't write {path}: its folder is missing or read-only")
+    if path.exists():
+        try:
+            read_policy(path)
+        except InputError:
+            raise InputError(f"{path} exists and is not a policy of this release; choose another name") from None
 
 
 def summarise(world: World, result: Result, **more: Any) -> Summary:

@@ -1,13 +1,13 @@
 """Addresses, and the credentials of those who listen and those who call."""
 
 from ipaddress import ip_address
-from pathlib import Path
 from typing import Annotated, Self
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, SecretStr, model_validator
 
 from slotwise.controller.core.spec import Strict
+from slotwise.controller.settings.state import UserPath
 
 SERVICE_ADDRESS = "127.0.0.1:50051"
 SHORTEST_TOKEN = 16
@@ -57,9 +57,9 @@ class ClientSettings(Strict):
     connect: Address = SERVICE_ADDRESS
     token: Token | None = None
     # The authority that signed the server's certificate. Without it, TLS trusts the public authorities.
-    tls_ca: Path | None = None
-    client_cert: Path | None = None
-    client_key: Path | None = None
+    tls_ca: UserPath | None = None
+    client_cert: UserPath | None = None
+    client_key: UserPath | None = None
     # Allows plain text off loopback.
     insecure: bool = False
 
@@ -79,14 +79,14 @@ class ListenerSettings(Strict):
 
     listen: Address = SERVICE_ADDRESS
     http: Address = "127.0.0.1:9464"
-    tls_cert: Path | None = None
-    tls_key: Path | None = None
+    tls_cert: UserPath | None = None
+    tls_key: UserPath | None = None
     # With it, every caller needs a certificate that this authority signed, and is known by its common name.
-    tls_client_ca: Path | None = None
+    tls_client_ca: UserPath | None = None
     # The tokens of the callers `default` and `admin`. A file can name any number of others.
     token: Token | None = None
     admin_token: Token | None = None
-    tokens_file: Path | None = None
+    tokens_file: UserPath | None = None
     # The names of tokens or certificates that have the admin right, with commas between.
     admins: str = ""
     # Allows listening off loopback without TLS or without credentials.

@@ -1,7 +1,6 @@
 """Settings of `slotwise serve` and `slotwise learner`. docs/configuration.md explains each."""
 
 import os
-from pathlib import Path
 from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
@@ -13,6 +12,7 @@ from slotwise.controller.core.spec import Name
 from slotwise.controller.errors import InputError, validated
 from slotwise.controller.settings.backends import Backends
 from slotwise.controller.settings.network import Address, ClientSettings, ListenerSettings, Token
+from slotwise.controller.settings.state import UserPath
 
 
 def _paths(value: object) -> object:
@@ -52,7 +52,7 @@ class LearnerSettings(LearningSettings, ListenerSettings):
 class ServiceSettings(LearningSettings, ListenerSettings):
     # The mode of a cell that no admin has set.
     mode: Annotated[Mode, BeforeValidator(lambda name: str(name).lower())] = Mode.ONLINE
-    start_from: Annotated[tuple[Path, ...], NoDecode, BeforeValidator(_paths)] = ()
+    start_from: Annotated[tuple[UserPath, ...], NoDecode, BeforeValidator(_paths)] = ()
     transition_log_megabytes: float = Field(0, ge=0)
 
     max_cells: int = Field(2000, ge=1)
@@ -66,9 +66,9 @@ class ServiceSettings(LearningSettings, ListenerSettings):
     learner_priority: Literal["idle", "low", "normal"] = "low"
     learner: Address | None = None
     learner_token: Token | None = None
-    learner_ca: Path | None = None
-    learner_cert: Path | None = None
-    learner_key: Path | None = None
+    learner_ca: UserPath | None = None
+    learner_cert: UserPath | None = None
+    learner_key: UserPath | None = None
     # Tells this controller's cells from another's of the same name at a remote learner.
     controller_name: Name | None = None
 

@@ -2,10 +2,14 @@
 
 import os
 from pathlib import Path
+from typing import Annotated
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from slotwise.controller.core.spec import Strict
+
+# No shell expands ~ in a file or in --flag=~/x. Path.expanduser would raise at an unknown user's name.
+UserPath = Annotated[Path, AfterValidator(lambda path: Path(os.path.expanduser(path)))]  # noqa: PTH111
 
 
 def default_state_dir() -> Path:
@@ -13,4 +17,4 @@ def default_state_dir() -> Path:
 
 
 class StateSettings(Strict):
-    state_dir: Path = Field(default_factory=default_state_dir)
+    state_dir: UserPath = Field(default_factory=default_state_dir)

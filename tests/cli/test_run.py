@@ -6,7 +6,9 @@ import pytest
 from typer.testing import CliRunner
 
 from slotwise.cli.main import build_app
+from slotwise.cli.settings import load_settings
 from slotwise.controller.errors import InputError
+from slotwise.controller.settings.service import ServiceSettings
 from slotwise.simulator.scenario import bundled, load_scenario
 
 GOOD = """problem = "slicing"
@@ -101,3 +103,18 @@ def test_help_loads_nothing_heavy():
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert "slotwise.cli.commands.run" in loaded
     assert not {"torch", "numpy", "grpc", "pydantic", "pandas"} & set(loaded)
+
+
+def test_a_tilde_in_a_settings_path_is_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / "serve.toml").write_text('state_dir = "~/a"\ntokens_file = "~/b"\nstart_from = ["~/c"]')
+    settings = load_settings(ServiceSettings, tmp_path / "serve.toml")
+    assert [settings.state_dir, settings.tokens_file, *settings.start_from] == [tmp_path / name for name in "abc"]
+
+
+@pytest.mark.parametrize("name", ["mine.toml", "."])
+def test_saving_a_policy_over_anything_but_a_policy_is_refused_before_the_run(tmp_path, name):
+    (tmp_path / "mine.toml").write_text(GOOD)
+    with pytest.raises(InputError, match="exists and is not a policy"):
+        run("slicing-paper", "--slots", 5, "--save-policy", tmp_path / name)
+    assert (tmp_path / "mine.toml").read_text() == GOOD
