@@ -9,8 +9,8 @@ from slotwise.controller.settings.network import ClientSettings
 from slotwise.proto.v1.controller_pb2 import CellStatus
 
 
-def reach(connect: str | None, tls_ca: Path | None, insecure: bool | None) -> Connection:
-    return Connection(load_settings(ClientSettings, connect=connect, tls_ca=tls_ca, insecure=insecure))
+def reach(config: Path | None, connect: str | None, tls_ca: Path | None, insecure: bool | None) -> Connection:
+    return Connection(load_settings(ClientSettings, config, connect=connect, tls_ca=tls_ca, insecure=insecure))
 
 
 def chosen_cell(service: Connection, cell_id: str | None) -> CellStatus:

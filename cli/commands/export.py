@@ -14,6 +14,7 @@ def command(
     state_dir: options.StateDir = None,
     cell: Annotated[str | None, Option(help="The cell's id. Default: all transitions; the only cell's policy.")] = None,
     force: Annotated[bool, Option("--force", help="Replace the output if it exists.")] = False,
+    config: options.Config = None,
     connect: options.Connect = None,
     tls_ca: options.TlsCa = None,
     insecure: options.Insecure = None,
@@ -24,14 +25,13 @@ def command(
     if output.exists() and not force:
         raise InputError(f"{output} exists; pass --force to replace it")
     if what == "transitions":
-        from slotwise.cli.settings import load_settings
-        from slotwise.controller.settings.state import StateSettings
+        from slotwise.cli.settings import find_state_dir
 
         if connect:
             raise InputError("transitions are read from the service's --state-dir, not through --connect")
         with needs_extra("data", "exporting transitions"):
             from slotwise.cli.transitions import export_transitions
-        rows = export_transitions(load_settings(StateSettings, state_dir=state_dir).state_dir, output, cell)
+        rows = export_transitions(find_state_dir(config, state_dir), output, cell)
         print(f"Wrote {rows:,} rows to {output}")
         return
 
@@ -41,7 +41,7 @@ def command(
 
     if state_dir:
         raise InputError("a policy is fetched from the running service, with --connect, not from --state-dir")
-    with reach(connect, tls_ca, insecure) as service:
+    with reach(config, connect, tls_ca, insecure) as service:
         status = chosen_cell(service, cell)
         request = ExportPolicyRequest(cell_id=status.cell.cell_id)
         write_policy(output, service.call(service.admin.ExportPolicy, request).file)

@@ -22,18 +22,13 @@ def command(
 ) -> None:
     """Read the LLM judge's scores and its reasoning."""
     from slotwise.backends.rewards.label_store import read_labels
-    from slotwise.cli.settings import load_settings
+    from slotwise.cli.settings import find_state_dir
     from slotwise.controller.errors import InputError
-    from slotwise.controller.settings.state import StateSettings
-    from slotwise.controller.settings.toml import read_toml
 
-    # The file may be a run's or a service's, so only this one key is read. Flags and variables still come first.
-    settings = load_settings(StateSettings, state_dir=state_dir)
-    if config and "state_dir" not in settings.model_fields_set:
-        settings = load_settings(StateSettings, state_dir=read_toml(config).get("state_dir"))
-    found = read_labels(settings.state_dir, label, search, last)
+    folder = find_state_dir(config, state_dir)
+    found = read_labels(folder, label, search, last)
     if not found:
-        raise InputError(f"no such label in {settings.state_dir}")
+        raise InputError(f"no such label in {folder}")
     for row in found:
         print(json.dumps(row) if as_json else _in_words(row, with_prompt=label is not None))
 

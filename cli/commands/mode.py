@@ -9,6 +9,7 @@ from slotwise.cli import options
 
 def command(
     mode: Annotated[Literal["online", "shadow", "frozen"], Argument(case_sensitive=False)],
+    config: options.Config = None,
     connect: options.Connect = None,
     cell: Annotated[str | None, Option(help="Only this cell. Default: all, and new ones until a restart.")] = None,
     tls_ca: options.TlsCa = None,
@@ -23,7 +24,7 @@ def command(
 
     if cell == "":
         raise InputError("--cell is empty; leave it out to set the mode of every cell")
-    with reach(connect, tls_ca, insecure) as service:
+    with reach(config, connect, tls_ca, insecure) as service:
         changed = service.call(
             service.admin.SetMode, SetModeRequest(cell_id=cell or "", mode=MODES[Mode(mode)])
         ).cell_ids

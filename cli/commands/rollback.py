@@ -10,6 +10,7 @@ from slotwise.cli import options
 
 def command(
     version: Annotated[int | None, Argument(min=0, max=2**63, help="Leave it out to list the kept versions.")] = None,
+    config: options.Config = None,
     connect: options.Connect = None,
     cell: options.Cell = None,
     tls_ca: options.TlsCa = None,
@@ -19,7 +20,7 @@ def command(
     from slotwise.cli.control import chosen_cell, reach
     from slotwise.proto.v1.admin_pb2 import ListVersionsRequest, RollbackRequest
 
-    with reach(connect, tls_ca, insecure) as service:
+    with reach(config, connect, tls_ca, insecure) as service:
         status = chosen_cell(service, cell)
         cell = status.cell.cell_id
         if version is not None:

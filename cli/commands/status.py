@@ -9,6 +9,7 @@ from slotwise.cli import options
 
 
 def command(
+    config: options.Config = None,
     connect: options.Connect = None,
     cell: Annotated[str | None, Option(help="Only this cell.")] = None,
     as_json: options.Json = False,
@@ -23,7 +24,7 @@ def command(
     from slotwise.cli.display import console, number
     from slotwise.controller.transport.wire import MODE_NAMES, read_spec
 
-    with reach(connect, tls_ca, insecure) as service:
+    with reach(config, connect, tls_ca, insecure) as service:
         answer = service.status(cell or "")
     if as_json:
         plain = MessageToDict(answer, always_print_fields_with_no_presence=True, preserving_proto_field_name=True)

@@ -15,6 +15,7 @@ def command(
     ] = None,
     add: Annotated[list[str] | None, Option(metavar="NAME", help="Add a slice or service, at the end.")] = None,
     remove: Annotated[list[str] | None, Option(metavar="NAME", help="Remove a slice or service.")] = None,
+    config: options.Config = None,
     connect: options.Connect = None,
     cell: options.Cell = None,
     tls_ca: options.TlsCa = None,
@@ -28,7 +29,7 @@ def command(
 
     if not (changes or add or remove):
         raise InputError("give a change, such as video.weight=3, or --add or --remove")
-    with reach(connect, tls_ca, insecure) as service:
+    with reach(config, connect, tls_ca, insecure) as service:
         spec = read_spec(chosen_cell(service, cell).cell)
         codec, described = CODECS[spec.problem], spec.model_dump()
         units = [*described[codec.units], *({"name": name} for name in add or ())]
@@ -49,6 +50,8 @@ def command(
             name, dot, key = path.rpartition(".")
             (unit(name) if dot else described)[key.strip()] = _parsed(value)
         changed = validated(codec.spec, described, spec.cell_id)
+        if changed.cell_id != spec.cell_id:
+            raise InputError("cell_id: a cell can't be renamed; choose the cell to change with --cell")
         service.call(service.admin.UpdateCell, UpdateCellRequest(cell=write_spec(changed)))
     print(f"{spec.cell_id} is changed")
     if (names := codec.unit_names(changed)) != codec.unit_names(spec):
