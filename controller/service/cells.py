@@ -40,6 +40,8 @@ class Cells:
         self._settings = settings
         self._units = 0
         self._mode_for_all: Mode | None = None
+        # The cells whose mode was set after that.
+        self._excepted: set[str] = set()
         chosen = {problem: policy_for(problem, settings) for problem in KINDS}
         # This also loads the policies' modules, which the first cell would otherwise wait for.
         classes = [find(f"{problem}_policies", name.partition(":")[0]) for problem, name in chosen.items()]
@@ -67,7 +69,9 @@ class Cells:
                 _require_owner(known, caller)
             if served and served.holder != holder and self.streams[served.holder]:
                 raise RefusedError(StatusCode.ALREADY_EXISTS, f"another program is driving the cell {spec.cell_id!r}")
-            record = CellRecord(caller.name, spec, None, (known and known.mode) or self._mode_for_all)
+            record = CellRecord(caller.name, spec, None, self._mode_for_all)
+            if known and known.mode and (record.mode is None or spec.cell_id in self._excepted):
+                record.mode = known.mode
             names = CODECS[spec.problem].unit_names
             if known and known.opened == spec and names(known.spec) == names(spec):
                 record.changed = known.changed
@@ -93,11 +97,13 @@ class Cells:
         return served
 
     async def set_mode(self, cell_id: str, mode: Mode, caller: Caller) -> list[str]:
-        """Of one cell; or with no id, of all that are open, and of new ones until the service stops."""
+        """Of one cell; or with no id, of all that are open, and of any that open before the service stops."""
         async with self._changing:
             chosen = [self.find(cell_id, caller)] if cell_id else list(self.open.values())
-            if not cell_id:
-                self._mode_for_all = mode
+            if cell_id:
+                self._excepted.add(cell_id)
+            else:
+                self._mode_for_all, self._excepted = mode, set()
             for served in chosen:
                 served.record.mode = served.cell.mode = mode
             log.info("mode_set", {"cell": cell_id, "mode": mode, "by": caller.name})
@@ -140,6 +146,11 @@ class Cells:
         saves = [self.store.save_progress(served) for served in self.open.values() if served.reports]
         # The thread works in order, so this also waits for what was asked of it earlier.
         await asyncio.gather(*saves, self.store.run(lambda: None))
+
+    def drop_if_unused(self, policy: SharedPolicy) -> None:
+        """A cell that was rebuilt may have a newer policy under the same id, which stays."""
+        if not policy.members and self.policies.get(policy.policy_id) is policy:
+            del self.policies[policy.policy_id]
 
     def _idle(self, served: ServedCell, now: float) -> bool:
         silent = now - served.seen_at
@@ -196,8 +207,8 @@ class Cells:
             policy.members.remove(served)
             if policy.joined:
                 policy.leftover += served.cell.experience.collect()
-            elif not policy.members:
-                del self.policies[policy.policy_id]
+            else:
+                self.drop_if_unused(policy)
         return self.store.save_progress(served)
 
 

@@ -108,8 +108,7 @@ class LearnerLink:
             self.up, self._session = False, None
             for policy in list(self._cells.policies.values()):
                 policy.joined, policy.failed_at = False, 0.0
-                if not policy.members:
-                    del self._cells.policies[policy.policy_id]
+                self._cells.drop_if_unused(policy)
 
     async def _exchange_all(self, everything: bool) -> None:
         request, fed, size = pb.ExchangeRequest(), [], 0
@@ -130,8 +129,7 @@ class LearnerLink:
     async def _feed(self, policy: SharedPolicy, everything: bool) -> pb.PolicyFeed | None:
         now = time.monotonic()
         if not policy.joined:
-            if not policy.members:
-                self._cells.policies.pop(policy.policy_id, None)
+            self._cells.drop_if_unused(policy)
             return self._join(policy) if policy.members and now - policy.failed_at >= TURN_SECONDS else None
         parts, policy.leftover = [policy.leftover], b""
         due, size = False, 0
@@ -143,8 +141,7 @@ class LearnerLink:
                 size += len(parts[-1])
                 served.wants_weights = True
                 await self._give_way()
-        if not policy.members and self._cells.policies.get(policy.policy_id) is policy:
-            del self._cells.policies[policy.policy_id]
+        self._cells.drop_if_unused(policy)
         if not (due or parts[0]):
             return None
         wants = any(served.cell.mode is not Mode.FROZEN for served in policy.members)

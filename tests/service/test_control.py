@@ -1,3 +1,4 @@
+import asyncio
 import json
 from concurrent.futures import ThreadPoolExecutor
 
@@ -12,10 +13,14 @@ from slotwise.backends.policies.network import parameter_count
 from slotwise.controller.core.messages import Source
 from slotwise.controller.errors import InputError, ReportError
 from slotwise.controller.problems.slicing.spec import SlicingReport
+from slotwise.controller.service.cells import Cells
+from slotwise.controller.service.link import FEEDS_A_CALL, LearnerLink
+from slotwise.controller.settings.service import ServiceSettings
 from slotwise.controller.storage.policy_file import read_policy
 from slotwise.controller.storage.transition_log import log_files
+from slotwise.controller.transport.access import Caller
 from slotwise.controller.transport.channel import RefusedError
-from slotwise.proto.v1 import learner_pb2, learner_pb2_grpc
+from slotwise.proto.v1 import controller_pb2, learner_pb2, learner_pb2_grpc
 from slotwise.simulator.scenario import load_scenario
 from support.history import Witness, marked_report, marked_spec, newest_checkpoints
 from support.service import eventually, launch
@@ -221,3 +226,52 @@ def test_the_transition_log_keeps_the_newest_within_its_bound(start_service, con
     slots = pd.read_csv(tmp_path / "kept.csv").slot.unique().tolist()
     assert slots == list(range(slots[0], 1400))
     assert slots[0] > 500
+
+
+def test_a_command_finds_the_service_through_a_settings_file(ruled, slotwise, tmp_path):
+    (tmp_path / "client.toml").write_text(f'connect = "{ruled.address}"')
+    assert ruled.address in slotwise("status", "--config", tmp_path / "client.toml")
+
+
+def test_a_change_never_lands_on_another_cell(ruled, connect, slotwise):
+    client = connect(ruled)
+    for name in ("meant", "bystander"):
+        client.open(marked_spec(name))
+    with pytest.raises(InputError, match="can't be renamed"):
+        slotwise("update", "cell_id=bystander", "low.weight=7", "--cell", "meant", "--connect", ruled.address)
+
+
+def test_a_mode_for_all_reaches_a_cell_that_was_closed_and_yields_to_a_later_one(start_service, connect, slotwise):
+    service = start_service("--policy", "rule")
+    client, spec = connect(service), marked_spec("away")
+    cell = client.open(spec)
+    slotwise("mode", "online", "--cell", "away", "--connect", service.address)
+    client.close_cell(cell)
+    slotwise("mode", "frozen", "--connect", service.address)
+    assert client.open(spec).status.mode == controller_pb2.MODE_FROZEN
+    slotwise("mode", "shadow", "--cell", "away", "--connect", service.address)
+    assert client.open(spec).status.mode == controller_pb2.MODE_SHADOW
+
+
+def test_a_cell_that_changes_while_the_link_goes_round_still_joins_the_learner(tmp_path):
+    settings, caller = ServiceSettings(state_dir=tmp_path), Caller("", True, "")
+    cells, joined = Cells(settings), []
+
+    class ChangingLink(LearnerLink):
+        """The learner is a test double. While it answers the first call, the last cell is changed."""
+
+        async def ask(self, method, request):
+            if not joined:
+                await cells.update(marked_spec("last", sample_price_blocks=2), caller)
+            joined.extend(feed.join.cell.cell_id for feed in request.feeds)
+            return learner_pb2.ExchangeResponse(news=[learner_pb2.PolicyNews(joined=True)] * len(request.feeds))
+
+    async def two_rounds():
+        for name in [*map(str, range(FEEDS_A_CALL)), "last"]:
+            await cells.open_cell(marked_spec(name), caller)
+        link = ChangingLink(settings, cells, folder_lock=-1)
+        for _ in range(2):
+            await link._exchange_all(everything=False)
+
+    asyncio.run(two_rounds())
+    assert "last" in joined
