@@ -6,10 +6,10 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
-from typing import Any, Protocol, TypeVar, runtime_checkable
+from typing import Any, TypeVar
 
 from slotwise.controller.core.cell import Mode
-from slotwise.controller.core.messages import Arrays, Weights
+from slotwise.controller.core.messages import Weights
 from slotwise.controller.errors import validated
 from slotwise.controller.learner.learner import section
 from slotwise.controller.logs import log
@@ -20,15 +20,6 @@ from slotwise.controller.transport.wire import CODECS
 
 T = TypeVar("T")
 KEPT = 2
-
-
-@runtime_checkable
-class Remembering(Protocol):
-    """A problem whose estimates of demand, by which it normalises what a policy sees, take long to build up."""
-
-    def memory(self) -> Arrays: ...
-
-    def recall(self, memory: Arrays, /) -> None: ...
 
 
 class CellStore:
@@ -54,10 +45,7 @@ class CellStore:
         cell = served.cell
         progress = {name: float(value) for name, value in cell.plane.progress().items()}
         facts = {"plane": self._plane, "progress": progress, "version": cell.policy_version}
-        parts = {
-            "weights": served.weights.arrays if served.weights else {},
-            "memory": cell.problem.memory() if isinstance(cell.problem, Remembering) else {},
-        }
+        parts = {"weights": served.weights.arrays if served.weights else {}, "memory": cell.problem.memory()}
         arrays = {f"{part}/{name}": array for part, named in parts.items() for name, array in named.items()}
         return Archive("cell", facts | {"memory_of": _subject(served)}, arrays)
 
@@ -67,7 +55,7 @@ class CellStore:
             served.load(Weights(facts["version"], weights))
         if facts["plane"] == self._plane:
             cell.plane.resume(facts["progress"])
-        if isinstance(cell.problem, Remembering) and facts["memory_of"] == _subject(served):
+        if facts["memory_of"] == _subject(served):
             cell.problem.recall(section(snapshot.arrays, "memory"))
 
     def save_record(self, record: CellRecord) -> "asyncio.Future[None]":

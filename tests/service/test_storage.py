@@ -208,3 +208,21 @@ def test_an_edge_nodes_normalisers_and_forecasts_outlast_a_restart(start_service
         report = world.step(slot, allocation, 0)
         allocation = remote.decide(report).allocation
         assert allocation == recalled.decide(report).allocation != cold.decide(report).allocation
+
+
+def test_a_slices_traffic_averages_outlast_a_restart(start_service, connect):
+    world, service = load_scenario("slicing-stale").world(0), start_service("--policy", "rule")
+    local, remote = build_cell(world.spec, Backends(policy="rule")), connect(service).open(world.spec)
+    cold = local.problem.memory()["averages"]
+    for slot in range(100):
+        report = world.step(slot, world.fallback(), 0)
+        assert remote.decide(report).allocation == local.decide(report).allocation
+    service.stop()
+
+    client = connect(start_service("--policy", "rule", state_dir=service.state_dir))
+    # Closing saves what the new service holds.
+    client.close_cell(client.open(world.spec))
+    saved = [path for path in service.state_dir.glob("cells/*/*/*.safetensors") if path.parent.name != "record"]
+    assert len(saved) == 2
+    averages = read_archive(max(saved)).arrays["memory/averages"]
+    assert averages.tolist() == local.problem.memory()["averages"].tolist() != cold.tolist()
