@@ -118,14 +118,17 @@ class Service:
         self._cpu.set(cores, self._files.quota(cores))
 
     def restore(self) -> None:
-        if self._memory:
-            self._memory.restore()
-        self._cpu.restore()
+        try:
+            if self._memory:
+                self._memory.restore()
+        finally:
+            self._cpu.restore()
 
     def _measure(self, seconds: float) -> tuple[float, ...]:
+        # The limit first: a v2 cgroup that has lost its cpu controller keeps a cpu.stat, with fewer lines.
+        cores = self._cpu.amount(self._files.cores)
         node, before, now = self._node, self._time, self._files.cpu_time()
         self._time = now
-        cores = self._cpu.amount(self._files.cores)
         cores = node.cpu_cores if cores is None else cores
         used = growth(before.used_seconds, now.used_seconds)
         # Throttling is booked when it ends, so more can fall into a slot than the node could have run in it.

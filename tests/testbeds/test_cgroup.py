@@ -145,6 +145,17 @@ def test_a_service_whose_cgroup_has_gone_does_not_stop_the_others(v2):
     assert not (v2 / "system.slice/nginx.service").exists()
 
 
+def test_a_cgroup_that_loses_one_controller_stops_nothing_and_has_the_others_limit_restored(v2):
+    testbed, (nginx, inference) = on_v2(v2), (v2 / f"system.slice/{name}.service" for name in ("nginx", "inference"))
+    testbed.apply(allocation([0.5, 0.25], [0.0, 0.0]), 0)
+    (nginx / "cpu.max").unlink()
+    (nginx / "cpu.stat").write_text("usage_usec 1000000\nuser_usec 900000\nsystem_usec 100000\n")
+    assert eventually(testbed.read).demand_memory_bytes == (0, 532 * MIB)
+    (inference / "memory.high").unlink()
+    testbed.restore()
+    assert ((nginx / "memory.high").read_text(), (inference / "cpu.max").read_text()) == ("max", "max 100000")
+
+
 @pytest.mark.parametrize(
     ("cgroups", "reason"),
     [
