@@ -33,7 +33,7 @@ def run_bridge(
 ) -> dict[str, Any]:
     """With the settings of a service, the controller is embedded."""
     table = {"cell_id": name, **read_toml(file)}
-    journal = Journal(state_dir, name, table["cell_id"])
+    journal = Journal(state_dir, name, str(table["cell_id"]))
     with ExitStack() as stack:
         if not dry_run:
             stack.enter_context(journal.lock())

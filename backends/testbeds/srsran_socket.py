@@ -73,7 +73,7 @@ class RemoteControl:
             yield self._socket
         except (OSError, WebSocketException, ValueError, RecursionError) as error:
             self.close()
-            raise TestbedError(f"{self._url}: {error or 'no reply in time'}") from None
+            raise TestbedError(f"{self._url}: {error}") from None
 
     def _ask(self, socket: ClientConnection, name: str, body: dict[str, Any]) -> Any:
         socket.send(json.dumps({"cmd": name, **body}, separators=(",", ":")))

@@ -14,7 +14,7 @@ BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 
 
 class Journal:
-    def __init__(self, state_dir: Path, testbed: str, cell_id: object) -> None:
+    def __init__(self, state_dir: Path, testbed: str, cell_id: str) -> None:
         self._folder = state_dir / "bridges" / folder_name(testbed, cell_id)
         self.path = self._folder / "found.safetensors"
         self._boot = BOOT_ID.read_text() if BOOT_ID.exists() else ""
