@@ -11,7 +11,7 @@ from slotwise.controller.core.spec import Name, Strict
 from slotwise.controller.errors import InputError, validated
 from slotwise.controller.settings.network import ListenerSettings, Token
 from slotwise.controller.settings.toml import read_toml
-from slotwise.controller.transport.channel import INSTANCE_KEY, RefusedError
+from slotwise.controller.transport.channel import ANSWERED, INSTANCE_KEY, RefusedError
 
 CallContext = grpc.aio.ServicerContext[Any, Any]
 
@@ -87,7 +87,7 @@ def call(method: Callable[[S, Q, Caller], Awaitable[R]], *, admin: bool = False)
         except (RefusedError, InputError) as error:
             code = error.code if isinstance(error, RefusedError) else grpc.StatusCode.INVALID_ARGUMENT
             # Clients drop a status whose text is over 8 KiB.
-            await context.abort(code, str(error)[:600])
+            await context.abort(code, str(error)[:600], (ANSWERED,))
 
     return handler
 

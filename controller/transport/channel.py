@@ -11,6 +11,8 @@ from slotwise.controller.settings.network import ClientSettings
 
 INSTANCE_KEY = "slotwise-instance"
 Metadata = tuple[tuple[str, str], ...]
+# Marks a refusal as the server's own, since gRPC uses UNAVAILABLE for a server that it can't reach too.
+ANSWERED = ("slotwise-answered", "1")
 
 # A peer that vanished without a word is noticed after about 10 seconds.
 KEEPALIVE = [
@@ -70,6 +72,7 @@ def read_tls(authority: Path | None, key: Path | None, certificate: Path | None)
 def refusal(error: Any, settings: ClientSettings) -> RefusedError:
     """A failed call's `grpc.RpcError`, in words for the user."""
     code, reason = error.code(), error.details()
-    if code in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED):
+    answered = ANSWERED in tuple(error.trailing_metadata() or ())
+    if not answered and code in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED):
         reason = f"no answer from {settings.connect} ({'TLS' if settings.uses_tls else 'plain text'}): {reason}"
     return RefusedError(code, reason)

@@ -1,5 +1,6 @@
 import asyncio
 import json
+import socket
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
@@ -275,3 +276,12 @@ def test_a_cell_that_changes_while_the_link_goes_round_still_joins_the_learner(t
 
     asyncio.run(two_rounds())
     assert "last" in joined
+
+
+def test_a_rollback_with_the_learner_away_blames_the_learner_and_not_the_service(start_service, connect, slotwise):
+    with socket.socket() as unheard:
+        unheard.bind(("127.0.0.1", 0))
+        service = start_service(*LEARNING, "--learner", f"127.0.0.1:{unheard.getsockname()[1]}")
+        connect(service).open(marked_spec("alone"))
+        with pytest.raises(RefusedError, match=r"^(the learner is away|learner: no answer)"):
+            slotwise("rollback", "--connect", service.address)
