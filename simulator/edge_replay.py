@@ -31,6 +31,8 @@ class Replay:
             stand_in = next(iter(found))
             steps = np.stack([found.get(resource, found[stand_in]) for resource in RESOURCES], axis=1)
             pace = (file.step_seconds or self.slot_seconds) / self.slot_seconds
+            if file.step_seconds and not 1e-6 <= file.step_seconds <= 86_400:
+                raise InputError(f"{path}: its step is {file.step_seconds:g} s; a slot lasts from 1 µs to a day")
             if pace > MOST_SLOTS_A_STEP:
                 raise InputError(f"{path}: its step is over {MOST_SLOTS_A_STEP:,} times another file's; resample one")
             self._files.append((steps, pace, int(len(steps) * pace)))

@@ -25,7 +25,7 @@ class CellSpec(Strict):
     cell_id: Name
     slot_seconds: float = Field(0.001, ge=1e-6, le=86_400)
     control_delay_slots: int = Field(0, ge=0, le=64)
-    slot_modulus: int | None = Field(None, ge=256)
+    slot_modulus: int | None = Field(None, ge=256, lt=2**64)
     sample_price_blocks: float | None = Field(None, gt=0, le=1000)
     policy_group: Name | None = None
 
