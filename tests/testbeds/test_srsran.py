@@ -112,6 +112,7 @@ def test_a_dry_run_only_subscribes(start_bridge):
 @pytest.mark.parametrize("quotas", [OPEN, CAPPED])
 @pytest.mark.parametrize("sds", [(1, 2), (11, 12)])
 def test_a_quota_that_is_acknowledged_and_has_no_effect_is_shown_and_not_reported_as_applied(quotas, sds, caplog):
+    caplog.set_level("WARNING", "slotwise")
     with Gnb(quotas) as gnb, subscribed(gnb, described(gnb, quotas, sds)) as testbed:
         gnb.ues = {0x4601: Ue(1, arriving=60), 0x4602: Ue(2, arriving=60)}
         for _ in range(5):
