@@ -1,0 +1,1 @@
+"""The quota problem: slice quotas that keep SLAs, over a scheduler that is faster than the controller."""
