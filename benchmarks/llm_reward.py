@@ -27,7 +27,9 @@ def main() -> None:
         for seed in given.seeds:
             with ScriptedJudge(noise=given.noise, seed=seed) as judge, tempfile.TemporaryDirectory() as folder:
                 chosen = {"policy": "rule"} if reward == "rule" else {"reward": reward}
-                backends = Backends(seed=seed, llm_url=judge.url, intent=INTENT, state_dir=folder, **chosen)
+                backends = Backends(seed=seed, llm_url=judge.url, state_dir=folder, **chosen)
+                if backends.reward != "formula":
+                    backends = backends.model_copy(update={"intent": INTENT})
                 figures = run_for_headroom(backends, given.slots)
             calls = {"calls": judge.calls, "distinct_prompts": len(judge.prompt_hashes)}
             print(json.dumps({"reward": reward, "seed": seed, **calls, **figures}), flush=True)

@@ -64,6 +64,8 @@ def show_summary(summary: dict[str, Any]) -> None:
     screen.print(f"policy {summary['policy']}, plane {summary['plane']}, reward {summary['reward']}")
     screen.print(table)
     screen.print(f"{summary['slots']:,} slots in {summary['wall_seconds']:.1f} s")
+    for notice in summary.get("notices", ()):
+        screen.print(f"Note: {notice}.", soft_wrap=True)
     if "late" in summary:
         trip = f"p50 {summary['p50_us']:.0f} µs, p99 {summary['p99_us']:.0f} µs"
         screen.print(f"round trip {trip}; {summary['late']:.2%} of slots had no decision in time")

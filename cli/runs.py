@@ -6,9 +6,9 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from slotwise.controller.assembly import policy_for
-from slotwise.controller.core.cell import Mode
-from slotwise.controller.errors import InputError
+from slotwise.controller.assembly import plane_for, policy_for
+from slotwise.controller.core.cell import Cell, Mode
+from slotwise.controller.errors import InputError, SlotwiseError
 from slotwise.controller.lockstep import Lockstep
 from slotwise.controller.settings.backends import Backends
 from slotwise.controller.storage.policy_file import PolicyFile, read_policy, starting_weights, write_policy
@@ -18,6 +18,8 @@ from slotwise.simulator.world import World
 Summary = dict[str, Any]
 # Each arm's runs, in the order of their seeds.
 Runs = dict[str, list[Summary]]
+# A run fails if its policy does in more than this share of the slots.
+FAILED_SHARE = 0.01
 
 
 def run_in_process(
@@ -43,12 +45,29 @@ def run_in_process(
             driver.cell.load(weights)
             learner.adopt(weights.arrays)
             learner.version = weights.version
-        result = simulate(world, driver, slots, on_progress)
+
+        def watch(slot: int) -> None:
+            _require_working_policy(driver.cell, slots)
+            if on_progress:
+                on_progress(slot)
+
+        result = simulate(world, driver, slots, watch)
         if save_policy and learner:
             if not learner.version:
                 raise InputError("the policy has not been trained yet, so there is nothing to save; run more slots")
             write_policy(save_policy, PolicyFile(problem, policy, learner.weights()).archive().encode())
-    return summarise(world, result, policy=policy, plane=backends.plane, reward=backends.reward, seed=backends.seed)
+    if learner and learner.reward.fault:
+        raise SlotwiseError(learner.reward.fault)
+    chosen = {"policy": policy, "plane": plane_for(world.spec, backends), "reward": backends.reward}
+    return summarise(world, result, **chosen, seed=backends.seed, notices=driver.cell.notices())
+
+
+def _require_working_policy(cell: Cell, slots: int) -> None:
+    if cell.policy_failures > FAILED_SHARE * slots:
+        raise SlotwiseError(
+            f"the policy {cell.policy_name} failed {cell.policy_failures:,} times, so the results would be the "
+            f"rule's; the last time with {cell.last_policy_failure}"
+        )
 
 
 def _check_place(path: Path) -> None:

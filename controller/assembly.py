@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from slotwise.controller.core.cell import Cell
-from slotwise.controller.core.plugins import LearningPolicy, build, installed
+from slotwise.controller.core.plugins import LearningPolicy, Trainer, build, installed, require
 from slotwise.controller.core.problem import AnyProblem
 from slotwise.controller.core.spec import CellSpec
 from slotwise.controller.errors import InputError
@@ -45,6 +45,10 @@ def policy_for(problem: str, backends: Backends, *, only: bool = False) -> str:
     return chosen
 
 
+def plane_for(spec: CellSpec, backends: Backends) -> str:
+    return "out-of-band" if spec.learning_out_of_band else backends.plane
+
+
 def build_problem(spec: CellSpec, backends: Backends) -> AnyProblem:
     if isinstance(spec, EdgeSpec) and backends.reward != "formula":
         return Edge(spec, by_formula=False)
@@ -55,13 +59,15 @@ def build_cell(spec: CellSpec, backends: Backends | None = None) -> Cell:
     backends = backends or Backends()
     problem = build_problem(spec, backends)
     name = policy_for(spec.problem, backends)
-    policy, understudy = (build(f"{spec.problem}_policies", name, problem, backends.seed, backends) for _ in "ab")
+    policy, shadow_policy = (build(f"{spec.problem}_policies", name, problem, backends.seed, backends) for _ in "ab")
     return Cell(
         problem,
         name,
         policy,
-        understudy,
-        build("planes", backends.plane, problem, backends.seed + 1, backends),
+        shadow_policy,
+        build("planes", plane_for(spec, backends), problem, backends.seed + 1, backends),
+        # Only the papers' presets and the bundled baselines run unchecked. No plug-in can opt out.
+        monitored=getattr(policy, "guarded", False) or not type(policy).__module__.startswith("slotwise.backends."),
     )
 
 
@@ -73,5 +79,7 @@ def build_learner(spec: CellSpec, backends: Backends | None = None) -> Learner:
     policy = build(f"{spec.problem}_policies", name, problem, backends.seed, backends)
     if not isinstance(policy, LearningPolicy):
         raise InputError(f"policy {name!r} does not learn")
+    trainer = policy.trainer()
+    require(Trainer, trainer, f"{name!r} has a trainer that")
     reward = build("rewards", backends.reward, problem, backends.seed + 2, backends)
-    return Learner(policy.layout, policy.trainer(), reward, backends.seed + 3)
+    return Learner(policy.layout, trainer, reward, backends.seed + 3)

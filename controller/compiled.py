@@ -13,7 +13,7 @@ from importlib.util import spec_from_file_location
 from pathlib import Path
 
 PACKAGES = {
-    "controller.core": ("cell", "columns", "comparison", "experience", "messages", "sequence"),
+    "controller.core": ("cell", "columns", "experience", "messages", "safety", "sequence"),
     "controller.problems.edge": ("percentile",),
     "controller.problems.slicing": ("link", "observation", "outcome", "paper", "problem", "rule"),
     "controller.service": ("answers", "served"),

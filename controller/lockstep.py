@@ -6,7 +6,7 @@ from slotwise.controller.assembly import build_cell, build_learner
 from slotwise.controller.core.messages import Decision, Report
 from slotwise.controller.core.plugins import find
 from slotwise.controller.core.spec import CellSpec
-from slotwise.controller.errors import SlotwiseError
+from slotwise.controller.errors import InputError, SlotwiseError
 from slotwise.controller.settings.backends import Backends
 
 TURN_SLOTS = 64
@@ -16,7 +16,10 @@ class Lockstep:
     def __init__(self, spec: CellSpec, backends: Backends) -> None:
         backends = backends.model_copy(update={"lockstep": True})
         find("rewards", backends.reward.partition(":")[0])
+        backends.check_intent()
         self.cell = build_cell(spec, backends)
+        if backends.intent and not self.cell.learning:
+            raise InputError(f"the policy {self.cell.policy_name} does not learn, so it can't follow an intent")
         self.learner = build_learner(spec, backends) if self.cell.learning else None
         self._until_turn = TURN_SLOTS
 

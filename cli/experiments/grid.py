@@ -21,7 +21,8 @@ class Arm(NamedTuple):
     reward: str = Backends.model_fields["reward"].default
 
     def backends(self, shared: Backends, seed: int) -> Backends:
-        return shared.model_copy(update=self._asdict() | {"seed": seed})
+        intent = "" if self.reward == "formula" else shared.intent
+        return shared.model_copy(update=self._asdict() | {"seed": seed, "intent": intent})
 
 
 RULE = "rule"
@@ -49,6 +50,8 @@ def arms_of(
         if arm.reward in ("llm", "llm-direct"):
             backends.require_judge()
         arms[", ".join(arm)] = arm
+    if all(arm.reward == "formula" for arm in arms.values()):
+        shared.model_copy(update={"reward": "formula"}).check_intent()
     arms.pop(RULE, None)
     return arms | {RULE: Arm(RULE)}
 

@@ -1,20 +1,25 @@
 """One cell's slot path: check, observe, policy, learning plane, guard. Start reading here."""
 
 from enum import StrEnum
+from traceback import extract_tb
 from typing import Any, Final, SupportsInt
 
 import numpy as np
 
-from slotwise.controller.core.comparison import Comparison
 from slotwise.controller.core.experience import ExperienceQueue
 from slotwise.controller.core.messages import Decision, Proposal, Report, Source, Step, Weights
 from slotwise.controller.core.plugins import LearningPolicy, Plane, Policy
 from slotwise.controller.core.problem import AnyProblem
+from slotwise.controller.core.safety import SafetyMonitor
 from slotwise.controller.core.sequence import SlotSequence
 from slotwise.controller.errors import InputError
 
 # How long a caller may keep applying a decision when the next one is late.
 VALID_SLOTS: Final = 4
+# After this many grants in a row of which nothing was applied, the caller is told that nothing is being learned.
+UNPAID_GRANTS: Final = 20
+# What was applied counts as the decision if it is within this share of it, which allows for a testbed's rounding.
+ROUNDING: Final = 0.1
 
 
 class Mode(StrEnum):
@@ -42,10 +47,11 @@ class Cell:
         problem: AnyProblem,
         policy_name: str,
         policy: Policy[Any, Any],
-        understudy: Any,
+        shadow_policy: Any,
         plane: Plane,
+        monitored: bool = True,
     ) -> None:
-        """`understudy` is a second instance of the policy, which runs in the twin while the rule decides."""
+        """`shadow_policy` is a second instance of the policy, which runs in the twin while the rule decides."""
         self.problem = problem
         self.spec = problem.spec
         self.policy_name = policy_name
@@ -55,7 +61,7 @@ class Cell:
         self.mode = Mode.ONLINE
         self.policy_version = 0
         self.experience = ExperienceQueue(problem.block_bytes, self.spec.sample_price_blocks)
-        self.comparison = Comparison()
+        self.safety = SafetyMonitor()
         self.last_decision: Decision[Any] | None = None
 
         self.decisions = dict.fromkeys(Source, 0)
@@ -71,9 +77,12 @@ class Cell:
         self.weight_bytes = 0
 
         self._policy: Any = policy
-        self._understudy = understudy
+        self._shadow_policy = shadow_policy
         self._policy_source = Source.RULE if policy_name == "rule" else Source.POLICY
-        self._guarded = self.learning is not None and bool(getattr(policy, "guarded", False))
+        self._monitored = monitored
+        self._protect: Any = getattr(problem, "protect", None) if monitored or policy_name == "rule" else None
+        self._unpaid_grants = 0
+        self._followed = True
         self._delay = self.spec.control_delay_slots
         self._blocks = problem.blocks
         self._most_learning_blocks = problem.blocks - problem.floor_blocks
@@ -107,13 +116,15 @@ class Cell:
             self._settle(report, answered, observation)
 
         self._policy_leads = policy_leads = self.mode is not Mode.SHADOW and (
-            self.comparison.policy_trusted or not self._guarded
+            self.safety.policy_trusted or not self._monitored
         )
         self._source, self._memo = Source.LEARNING_SLOT, None
         wanted = self.experience.wanted_blocks - self._blocks_in_flight
         allocation, asked = self.plane.share(observation, max(wanted, 0), self._propose)
         learning_blocks = min(max(int(asked), 0), self._most_learning_blocks)
         feasible = problem.guard(allocation, learning_blocks)
+        if self._protect:
+            feasible = self._protect(observation, feasible, self._blocks - learning_blocks)
         source = self._source if feasible is allocation else Source.GUARD
 
         apply_slot = self._sequence.ahead(1 + self._delay)
@@ -126,11 +137,14 @@ class Cell:
         self.decisions[source] += 1
         problem.count(feasible)
 
-        compares = not policy_leads or (self._guarded and not self.comparison.rests(observation.qos_lost))
+        safety, is_rule = self.safety, getattr(self._policy, "is_rule", False)
+        if is_rule or not policy_leads:
+            safety.note_rule(observation.qos_lost)
+        compares = not policy_leads or (self._monitored and not is_rule and not safety.pauses(observation.qos_lost))
         if compares and len(pending) > self._delay:
             in_flight.append(feasible)
-            actor = _rule if policy_leads else self._rehearse
-            self.comparison.follow(problem, slot, observation, in_flight, policy_leads, actor)
+            actor = _rule if policy_leads else self._shadow_act
+            safety.compare(problem, slot, observation, in_flight, policy_leads, actor, self._followed)
         return decision
 
     def load(self, weights: Weights) -> None:
@@ -140,7 +154,7 @@ class Cell:
         if not all(np.isfinite(array).all() for array in weights.arrays.values()):
             raise InputError(f"the weights of version {weights.version} are not finite")
         try:
-            self._understudy.load(weights.arrays)
+            self._shadow_policy.load(weights.arrays)
         except (KeyError, ValueError) as error:
             raise InputError(f"the weights of version {weights.version} don't fit this cell: {error}") from None
         self.learning.load(weights.arrays)
@@ -158,9 +172,25 @@ class Cell:
             "samples_rejected": self.experience.rejected,
             "learning_blocks": self.learning_blocks_applied,
             "learning_qos_lost": self.learning_qos_lost,
-            "fallbacks": self.comparison.fallbacks,
+            "policy_failures": self.policy_failures,
+            "fallbacks": self.safety.fallbacks,
             **{f"{source.name.lower()}_decisions": count for source, count in self.decisions.items()},
         }
+
+    def notices(self) -> list[str]:
+        """What the cell's operator should know, in sentences."""
+        notices = [self.safety.verdict] if self.safety.verdict else []
+        if self.policy_failures:
+            notices.append(
+                f"the policy {self.policy_name} failed {self.policy_failures:,} times, and the rule stood in; "
+                f"the last time with {self.last_policy_failure}"
+            )
+        if self._unpaid_grants >= UNPAID_GRANTS:
+            notices.append(
+                "nothing is being learned: the caller reports none of the learning_blocks that decisions grant; "
+                "report them, or open the cell with learning_out_of_band"
+            )
+        return notices
 
     def _propose(self, offered: SupportsInt) -> Proposal[Any]:
         blocks = int(offered)
@@ -171,8 +201,8 @@ class Cell:
         self._source = Source.RULE if self.mode is Mode.SHADOW else Source.GUARD
         return self.problem.rule(self._observation, blocks)
 
-    def _rehearse(self, problem: AnyProblem, observation: Any) -> Proposal[Any]:
-        return self._act(self._understudy, observation, self._blocks, False)[0]
+    def _shadow_act(self, problem: AnyProblem, observation: Any) -> Proposal[Any]:
+        return self._act(self._shadow_policy, observation, self._blocks, False)[0]
 
     def _act(
         self, policy: Policy[Any, Any], observation: Any, blocks: int, explore: bool
@@ -194,7 +224,8 @@ class Cell:
     def _note_failure(self, error: Exception) -> None:
         """Anyone can install a policy, and the cell must get a decision whatever that does."""
         self.policy_failures += 1
-        self.last_policy_failure = repr(error)
+        place = extract_tb(error.__traceback__)[-1:]
+        self.last_policy_failure = f"{error!r:.300}" + "".join(f" at {at.filename}:{at.lineno}" for at in place)
 
     def _skip(self, distance: int) -> None:
         """After a gap, no earlier decision can be joined with its outcome, so none becomes a sample."""
@@ -208,7 +239,7 @@ class Cell:
             self._pending.extend(Pending(None, decision, None) for decision in decisions)
         self._blocks_in_flight = sum(decision.learning_blocks for decision in decisions)
         self._steps.clear()
-        self.comparison.interrupt()
+        self.safety.interrupt()
 
     def _settle(self, report: Report, answered: Pending, after: Any) -> None:
         """Join a decision with its slot's report: pay for samples, and offer the plane a new one."""
@@ -216,8 +247,14 @@ class Cell:
         self._blocks_in_flight -= decision.learning_blocks
         if decision.apply_slot != report.slot:
             return
-        self.overridden += self.problem.applied(report) != decision.allocation
+        applied = self.problem.applied(report)
+        self._followed = applied == decision.allocation
+        if not self._followed:
+            self.overridden += 1
+            self._followed = _near(applied, decision.allocation)
         paid_blocks = min(report.learning_blocks, decision.learning_blocks)
+        if decision.learning_blocks:
+            self._unpaid_grants = 0 if paid_blocks else self._unpaid_grants + 1
         if paid_blocks:
             self.learning_blocks_applied += paid_blocks
             self.experience.pay(paid_blocks)
@@ -250,6 +287,13 @@ class Cell:
         elif rows := policy.sample(self._steps):
             send = experience.add if plane.in_band else experience.forward
             send(policy.layout.encode(rows, weight))
+
+
+def _near(applied: Any, decided: Any) -> bool:
+    """An allocation is a list with an amount for each unit, or a dataclass of such lists."""
+    if isinstance(decided, list):
+        return bool(sum(abs(one - other) for one, other in zip(applied, decided)) <= ROUNDING * sum(decided))
+    return all(_near(getattr(applied, name), getattr(decided, name)) for name in decided.__dataclass_fields__)
 
 
 def _rule(problem: AnyProblem, observation: Any) -> Proposal[Any]:

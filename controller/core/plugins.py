@@ -10,6 +10,8 @@ from functools import cache
 from importlib.metadata import EntryPoint, entry_points
 from typing import Any, Generic, Protocol, TypeVar, runtime_checkable
 
+from typing_extensions import get_protocol_members
+
 from slotwise.controller.core.messages import A, Arrays, Floats, O, Proposal, Step
 from slotwise.controller.core.samples import Batches, Layout, Scorer
 from slotwise.controller.errors import InputError
@@ -63,8 +65,6 @@ class LearningPolicy(Protocol[O, A]):
 
     # How many steps after its own a sample must see.
     horizon_slots: int
-    # Whether the cell compares this policy with the rule, and hands over to the rule when it does worse.
-    guarded: bool
 
     def act(self, observation: O, blocks: int, explore: bool, /) -> Proposal[A]: ...
 
@@ -151,4 +151,15 @@ def find(group: str, name: str) -> Any:
 
 def build(group: str, choice: str, problem: object, seed: int, backends: Backends) -> Any:
     name, _, argument = choice.partition(":")
-    return find(group, name)(Context(problem, seed, argument, backends))
+    plugin = find(group, name)(Context(problem, seed, argument, backends))
+    protocol: type = {"planes": Plane, "rewards": Reward}.get(group, Policy)
+    if protocol is Policy and any(hasattr(plugin, member) for member in ("trainer", "sample", "load")):
+        protocol = LearningPolicy
+    require(protocol, plugin, repr(name))
+    return plugin
+
+
+def require(protocol: type, plugin: object, name: str) -> None:
+    """Refuse a plug-in that lacks a member, which would otherwise fail late, or never learn."""
+    if missing := sorted(get_protocol_members(protocol) - set(dir(plugin))):
+        raise InputError(f"the plug-in {name} is no complete {protocol.__name__}: it lacks {', '.join(missing)}")

@@ -78,8 +78,8 @@ class Problem(Protocol[R, O, A]):
         Floors are kept. Returns the allocation that is left, and the number of blocks taken.
         """
 
-    def twin(self, observation: O, with_backlog: bool, /) -> "tuple[Twin[O, A, R], Problem[R, O, A]]":
-        """A model that starts where the cell now is, and a copy of this problem to follow it with."""
+    def twin(self, observation: O, with_backlog: bool, /) -> "tuple[Twin[O, A, R], Problem[R, O, A]] | None":
+        """A model that starts where the cell now is, and a copy of this problem to follow it with; or None."""
 
     def formula(self, outcomes: Floats, /) -> Floats:
         """The formula reward: [..., outcome columns] to [...]."""

@@ -28,6 +28,7 @@ class CellSpec(Strict):
     slot_modulus: int | None = Field(None, ge=256, lt=2**64)
     sample_price_blocks: float | None = Field(None, gt=0, le=1000)
     policy_group: Name | None = None
+    learning_out_of_band: bool = False
 
 
 def require_distinct(names: Sequence[str], what: str) -> None:

@@ -91,7 +91,7 @@ class ServiceCollector:
 
     def _add_cell(self, families: Families, served: ServedCell) -> None:
         cell, labels = served.cell, {"cell": served.cell_id}
-        experience, comparison = cell.experience, cell.comparison
+        experience, comparison = cell.experience, cell.safety
         runs = {"problem": cell.spec.problem, "policy": cell.policy_name, "plane": self._service.settings.plane}
         families.add("cell_info", labels | runs | {"group": served.policy.group if served.policy else ""}, 1)
         figures = {

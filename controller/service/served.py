@@ -104,8 +104,8 @@ class ServedCell:
             "repeats": cell.repeats,
             "overridden": cell.overridden,
             **{f"{cause}_reports": count for cause, count in self.errors.items()},
-            "policy_qos_lost": cell.comparison.policy_qos_lost,
-            "rule_qos_lost": cell.comparison.rule_qos_lost,
+            "policy_qos_lost": cell.safety.policy_qos_lost,
+            "rule_qos_lost": cell.safety.rule_qos_lost,
             "updates": policy.counted("learner_updates_total") if policy else 0,
             "llm_calls": policy.counted("llm_calls_total") if policy else 0,
         }
@@ -117,7 +117,7 @@ class ServedCell:
             plane=plane,
             reward=reward,
             policy_version=cell.policy_version,
-            policy_trusted=cell.comparison.policy_trusted,
+            policy_trusted=cell.safety.policy_trusted,
             counts=counts,
             last_error=self.last_error,
         )

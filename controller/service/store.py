@@ -86,7 +86,10 @@ class CellStore:
 
 def _subject(served: ServedCell) -> str:
     """What a problem's memory is about: the same slices or services in the same cell, whatever their QoS."""
-    return folder_name(served.cell.spec.model_dump(exclude={served.codec.units}), list(served.cell.problem.units))
+    return folder_name(
+        served.cell.spec.model_dump(exclude={served.codec.units, "learning_out_of_band"}),
+        list(served.cell.problem.units),
+    )
 
 
 def _record(archive: Archive) -> CellRecord:

@@ -2,6 +2,7 @@
 
 from pydantic import Field
 
+from slotwise.controller.errors import InputError
 from slotwise.controller.settings.judge import JudgeSettings
 
 
@@ -13,3 +14,7 @@ class Backends(JudgeSettings):
     seed: int = Field(0, ge=0, lt=2**63)
     # Set by the in-process simulation, in which the world waits for the learner, so a reward may wait too.
     lockstep: bool = Field(False, exclude=True)
+
+    def check_intent(self) -> None:
+        if self.intent and self.reward == "formula":
+            raise InputError("the reward formula reads no intent; add --reward llm, or leave the intent out")

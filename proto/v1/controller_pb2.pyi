@@ -128,6 +128,7 @@ class CellSpec(_message.Message):
     SLOT_MODULUS_FIELD_NUMBER: _builtins.int
     SAMPLE_PRICE_BLOCKS_FIELD_NUMBER: _builtins.int
     POLICY_GROUP_FIELD_NUMBER: _builtins.int
+    LEARNING_OUT_OF_BAND_FIELD_NUMBER: _builtins.int
     SLICING_FIELD_NUMBER: _builtins.int
     EDGE_FIELD_NUMBER: _builtins.int
     cell_id: _builtins.str
@@ -144,6 +145,10 @@ class CellSpec(_message.Message):
     """One caller's cells that name the same group share a policy, if their samples have the same shape.
     By default a cell learns alone.
     """
+    learning_out_of_band: _builtins.bool
+    """Set it if no learning traffic crosses the link that is divided. Samples then travel free of charge, whatever the
+    service's plane, and no block is ever left idle for them.
+    """
     @_builtins.property
     def slicing(self) -> _slicing_pb2.SlicingSpec: ...
     @_builtins.property
@@ -157,12 +162,13 @@ class CellSpec(_message.Message):
         slot_modulus: _builtins.int | None = ...,
         sample_price_blocks: _builtins.float | None = ...,
         policy_group: _builtins.str | None = ...,
+        learning_out_of_band: _builtins.bool = ...,
         slicing: _slicing_pb2.SlicingSpec | None = ...,
         edge: _edge_pb2.EdgeSpec | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_policy_group", b"_policy_group", "_sample_price_blocks", b"_sample_price_blocks", "_slot_modulus", b"_slot_modulus", "_slot_seconds", b"_slot_seconds", "edge", b"edge", "policy_group", b"policy_group", "problem", b"problem", "sample_price_blocks", b"sample_price_blocks", "slicing", b"slicing", "slot_modulus", b"slot_modulus", "slot_seconds", b"slot_seconds"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_policy_group", b"_policy_group", "_sample_price_blocks", b"_sample_price_blocks", "_slot_modulus", b"_slot_modulus", "_slot_seconds", b"_slot_seconds", "cell_id", b"cell_id", "control_delay_slots", b"control_delay_slots", "edge", b"edge", "policy_group", b"policy_group", "problem", b"problem", "sample_price_blocks", b"sample_price_blocks", "slicing", b"slicing", "slot_modulus", b"slot_modulus", "slot_seconds", b"slot_seconds"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_policy_group", b"_policy_group", "_sample_price_blocks", b"_sample_price_blocks", "_slot_modulus", b"_slot_modulus", "_slot_seconds", b"_slot_seconds", "cell_id", b"cell_id", "control_delay_slots", b"control_delay_slots", "edge", b"edge", "learning_out_of_band", b"learning_out_of_band", "policy_group", b"policy_group", "problem", b"problem", "sample_price_blocks", b"sample_price_blocks", "slicing", b"slicing", "slot_modulus", b"slot_modulus", "slot_seconds", b"slot_seconds"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__policy_group: _TypeAlias = _typing.Literal["policy_group"]  # noqa: Y015
     _WhichOneofArgType__policy_group: _TypeAlias = _typing.Literal["_policy_group", b"_policy_group"]  # noqa: Y015

@@ -242,7 +242,7 @@ def test_a_policy_worse_than_the_rule_is_set_aside_until_it_recovers():
         sources.append(decision.source)
     assert set(sources[:3000]) == set(sources[8000:]) == {Source.POLICY}
     assert set(sources[3030:6000]) == {Source.GUARD}
-    assert cell.comparison.fallbacks == 1
+    assert cell.safety.fallbacks == 1
     assert world.link.queues[1].lost < 100
 
 
@@ -252,7 +252,7 @@ def test_in_shadow_the_rule_decides_while_the_policy_learns_and_is_compared():
     cell.mode = Mode.SHADOW
     assert {decision.source for _, decision in history(described.world(0), cell.decide, 500)} == {Source.RULE}
     assert cell.experience.forwarded > 450
-    assert cell.comparison.policy_qos_lost > 1000 > 100 * cell.comparison.rule_qos_lost
+    assert cell.safety.policy_qos_lost > 1000 > 100 * cell.safety.rule_qos_lost
 
 
 @given(scenarios(may_fade=False))
