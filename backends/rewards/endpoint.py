@@ -1,4 +1,4 @@
-"""Calls to an OpenAI-compatible server: concurrency, patience, retries, and what each kind of failure means."""
+"""Calls to an OpenAI-compatible server: concurrency, timeouts, retries, and what each kind of failure means."""
 
 import asyncio
 import itertools
@@ -17,11 +17,11 @@ from slotwise.controller.settings.judge import JudgeSettings
 
 # The reply is dropped; the call is tried again; nothing will work until somebody acts.
 DROPPED = ("cut_off", "malformed", "out_of_range")
-PASSING = ("unreachable", "timeout", "rate_limited", "unavailable")
-LASTING = ("unknown_model", "unauthorized", "rejected", "prompt_cut")
+TRANSIENT = ("unreachable", "timeout", "rate_limited", "unavailable")
+PERMANENT = ("unknown_model", "unauthorized", "rejected", "prompt_cut")
 
-FIRST_PAUSE_SECONDS = 0.25
-LONGEST_PAUSE_SECONDS = 4
+FIRST_BACKOFF_SECONDS = 0.25
+LONGEST_BACKOFF_SECONDS = 4
 # An endpoint that has never answered gets this many tries at a connection.
 FIRST_CONNECTIONS = 3
 # The client adds headers from OPENAI_* variables, which were meant for another endpoint. Only these are sent.
@@ -77,16 +77,16 @@ class Endpoint:
         self.url = settings.require_judge()
         self.budget = budget
         self.figures: dict[str, float] = {
-            "llm_calls_total": 0,
+            **{f"llm_{name}_total": 0 for name in ("calls", "labels", "store_hits", "samples_dropped")},
             "llm_tokens_total:kind=prompt": 0,
             "llm_tokens_total:kind=completion": 0,
             "llm_latency_seconds_total": 0,
-            **{f"llm_failures_total:cause={cause}": 0 for cause in DROPPED + PASSING + LASTING},
+            **{f"llm_failures_total:cause={cause}": 0 for cause in DROPPED + TRANSIENT + PERMANENT},
         }
         self._settings = settings
-        self._patience = settings.llm_timeout_seconds
+        self._timeout = settings.llm_timeout_seconds
         self._key = settings.llm_api_key.get_secret_value() if settings.llm_api_key else ""
-        self.places = asyncio.Semaphore(settings.llm_concurrency)
+        self.semaphore = asyncio.Semaphore(settings.llm_concurrency)
         self._answered_at = self._quiet_until = -math.inf
         self._slowest_seconds = 0.0
         transport = openai.DefaultAsyncHttpxClient(
@@ -100,7 +100,7 @@ class Endpoint:
         )
 
     async def ask(self, prompt: str) -> Reply:
-        """Call it holding one of `places`. Raises OutageError if the server refuses, or is silent for too long."""
+        """Call it holding `semaphore`. Raises OutageError if the server refuses, or is silent for too long."""
         completion = await self._complete(prompt, self._settings.llm_max_tokens)
         if completion is None:
             return Reply(None, "the call failed, while others succeeded")
@@ -120,7 +120,7 @@ class Endpoint:
         """Ollama cuts a long prompt without a word. The sign is that a longer one counts no more tokens."""
         if counted_tokens < LEAST_WINDOW_TOKENS:
             return
-        async with self.places:
+        async with self.semaphore:
             longer = await self._complete(prompt + " and" * PADDING_WORDS, max_tokens=1)
         if longer and longer.usage and longer.usage.prompt_tokens < counted_tokens + PADDING_WORDS / 2:
             self.figures["llm_failures_total:cause=prompt_cut"] += 1
@@ -133,7 +133,7 @@ class Endpoint:
         await self._client.close()
 
     async def _complete(self, prompt: str, max_tokens: int) -> _Completion | None:
-        began, pause = time.monotonic(), FIRST_PAUSE_SECONDS
+        began, pause = time.monotonic(), FIRST_BACKOFF_SECONDS
         for tries in itertools.count(1):
             if self._quiet_until >= self._deadline(began):
                 raise OutageError(f"the LLM at {self.url} is rate limited, and has asked for a pause (Retry-After)")
@@ -144,18 +144,19 @@ class Endpoint:
                 self.figures[f"llm_failures_total:cause={error.cause}"] += 1
                 absent = error.cause == "unreachable" and not self._slowest_seconds and tries >= FIRST_CONNECTIONS
                 retry_at = max(time.monotonic() + pause, self._quiet_until)
-                if error.cause in LASTING or absent or retry_at >= self._deadline(began):
-                    if error.cause not in LASTING and retry_at < self._answered_at + self._patience:
+                if error.cause in PERMANENT or absent or retry_at >= self._deadline(began):
+                    if error.cause not in PERMANENT and retry_at < self._answered_at + self._timeout:
                         break
                     raise OutageError(f"the LLM at {self.url} {error.detail}") from None
             await asyncio.sleep(pause)
-            pause = min(2 * pause, LONGEST_PAUSE_SECONDS)
+            pause = min(2 * pause, LONGEST_BACKOFF_SECONDS)
         return None
 
     def _deadline(self, began: float) -> float:
         """A server may take calls in turn, so a call goes on waiting while the others are being answered."""
-        patience = self._patience
-        return min(max(began, self._answered_at) + patience, began + patience * self._settings.llm_concurrency)
+        return min(
+            max(began, self._answered_at) + self._timeout, began + self._timeout * self._settings.llm_concurrency
+        )
 
     async def _try(self, prompt: str, max_tokens: int, began: float) -> _Completion:
         if self.budget.left() < 1:
@@ -164,13 +165,13 @@ class Endpoint:
         self.figures["llm_calls_total"] += 1
         sent = time.monotonic()
         # Once the server's pace is known, a call that is far slower is taken for lost, in time to send it again.
-        lost_at = sent + max(4 * self._slowest_seconds, self._patience / 2) if self._slowest_seconds else math.inf
+        lost_at = sent + max(4 * self._slowest_seconds, self._timeout / 2) if self._slowest_seconds else math.inf
         call = asyncio.create_task(self._send(prompt, max_tokens))
         try:
             while not call.done() and (left := min(self._deadline(began), lost_at) - time.monotonic()) > 0:
                 await asyncio.wait([call], timeout=left)
             if not call.done():
-                detail = f"gave no answer in {self._patience:g} s; if it is only slow, raise llm_timeout_seconds"
+                detail = f"gave no answer in {self._timeout:g} s; if it is only slow, raise llm_timeout_seconds"
                 raise _CallError("timeout", detail)
             completion = call.result()
         finally:

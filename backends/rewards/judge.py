@@ -1,6 +1,6 @@
 """One problem's judge: tested before it is believed, checked while it is, and asked only what the store lacks.
 
-Everything here runs in the court's thread. Other threads only read the attributes.
+Everything here runs in the client pool's thread. Other threads only read the attributes.
 """
 
 import asyncio
@@ -33,7 +33,7 @@ MARGIN = 0.045
 # Agreement is measured over this many pairs. A judge that was once refused must pass on as many.
 WINDOW_PAIRS = 24
 # A trusted judge is refused below this share of llm_min_agreement, so that bad luck doesn't stop a good one.
-LENIENCE = 0.8
+HYSTERESIS = 0.8
 # A check comes after this many calls, or a tenth of all so far, up to the most; and in a service also by the clock.
 # Dropped replies bring it nearer.
 CHECK_CALLS, MOST_CHECK_CALLS = 50, 500
@@ -63,7 +63,7 @@ class Judge:
         self.trusted = False
         self.fault = ""
         self.agreement = 0.0
-        self.labels = self.hits = self.refusals = 0
+        self.refusals = 0
         # The answers of the last test that were given for the operator's goal.
         self.anchors: list[tuple[Floats, float]] = []
         self._settings = settings
@@ -78,13 +78,13 @@ class Judge:
 
     async def scores(self, outcomes: Floats, reuse_before: float = math.inf) -> list[float | None]:
         """From 0 to 1, or None where there is no label to be had. Labels stored before that time save a call."""
-        scores = await _together(self._score(outcome, reuse_before) for outcome in outcomes)
+        scores = await _gather(self._score(outcome, reuse_before) for outcome in outcomes)
         if self._settings.lockstep:
             await self.check()
         return [score if self.trusted else None for score in scores]
 
     async def test(self) -> None:
-        with self._minding_outages():
+        with self._suspending_on_outage():
             await self._test()
 
     async def check(self, *, due_or_not: bool = False) -> None:
@@ -92,7 +92,7 @@ class Judge:
         late = not self._settings.lockstep and time.monotonic() - self._checked_at > CHECK_SECONDS
         due = due_or_not or late or self._calls >= self._check_at_calls
         if self.trusted and due and self.endpoint.budget.left() >= CHECK_RESERVE_CALLS:
-            with self._minding_outages():
+            with self._suspending_on_outage():
                 await self._check()
 
     async def supervise(self) -> None:
@@ -110,12 +110,12 @@ class Judge:
         if not self.trusted:
             return None
         if (score := self.store.find(asker, question, reuse_before)) is not None:
-            self.hits += 1
+            self.endpoint.figures["llm_store_hits_total"] += 1
             return score
         reply = None
-        async with self.endpoint.places:
+        async with self.endpoint.semaphore:
             if self.trusted and self.endpoint.budget.spare() >= 1:
-                with self._minding_outages():
+                with self._suspending_on_outage():
                     reply = await self.endpoint.ask(self._prompt.about(question))
         if reply is None:
             return None
@@ -126,11 +126,11 @@ class Judge:
             self._suspend(f"the LLM at {self.endpoint.url} changed from {asker.served_model!r} to {reply.model!r}")
         kind = DROPPED if reply.score is None else SAMPLE if self.trusted else RETRACTED
         self.store.add(asker, kind, question, outcome.astype("<f4").tobytes(), reply.score, reply.reasoning)
-        self.labels += kind == SAMPLE
+        self.endpoint.figures["llm_labels_total"] += kind == SAMPLE
         return reply.score
 
     async def _ask(self, text: str) -> Reply:
-        async with self.endpoint.places:
+        async with self.endpoint.semaphore:
             return await self.endpoint.ask(text)
 
     async def _test(self) -> None:
@@ -151,7 +151,7 @@ class Judge:
         self.trusted, self.fault, self._test_pairs = True, "", 2 * TEST_PROBES
 
     async def _check(self) -> None:
-        least = LENIENCE * self._settings.llm_min_agreement
+        least = HYSTERESIS * self._settings.llm_min_agreement
         owed = 1
         while owed and self.trusted and self.endpoint.budget.left() >= PROBE_CALLS:
             owed = owed - 1 if await self._probe(first=False) or not least else CLEAN_PROBES
@@ -178,20 +178,20 @@ class Judge:
         has_own_goal = own.frame != plain.frame
         asked = [(own, right), (own, starved), (plain, wasteful), *[(plain, right)] * has_own_goal]
         replies = await self._answers(asked, first)
-        fed = _compare(replies[0], replies[1], "starved")
-        if has_own_goal and not fed.agrees:
+        against_starved = _compare(replies[0], replies[1], "starved")
+        if has_own_goal and not against_starved.agrees:
             # For a goal that insists on headroom, just enough may be as bad as too little.
-            fed = _compare((await self._answers([(own, roomy)], first=False))[0], replies[1], "starved")
-        thrifty = _compare(replies[3 if has_own_goal else 0], replies[2], "wasteful")
-        self._pairs.extend((fed, thrifty))
+            against_starved = _compare((await self._answers([(own, roomy)], first=False))[0], replies[1], "starved")
+        against_wasteful = _compare(replies[3 if has_own_goal else 0], replies[2], "wasteful")
+        self._pairs.extend((against_starved, against_wasteful))
         self.agreement = sum(pair.agrees for pair in self._pairs) / len(self._pairs)
-        return fed.agrees and thrifty.agrees
+        return against_starved.agrees and against_wasteful.agrees
 
     async def _answers(self, asked: list[tuple[Prompt, Floats]], first: bool) -> list[Reply]:
-        """Never from the store: it is the model that answers now that is on trial."""
+        """Never from the store: it is the model that answers now that is being tested."""
         questions = [self.wording.describe(outcome) for _, outcome in asked]
         texts = [prompt.about(question) for (prompt, _), question in zip(asked, questions)]
-        replies = await _together(map(self._ask, texts))
+        replies = await _gather(map(self._ask, texts))
         if first:
             # llama.cpp ignores the name that it is asked for, so labels also go by the name that it gives.
             self.asker = replace(self.asker, served_model=max(reply.model for reply in replies))
@@ -213,7 +213,7 @@ class Judge:
         )
 
     @contextmanager
-    def _minding_outages(self) -> Iterator[None]:
+    def _suspending_on_outage(self) -> Iterator[None]:
         try:
             yield
         except OutageError as error:
@@ -231,7 +231,7 @@ def _compare(right: Reply, worse: Reply, name: str) -> Pair:
     return Pair(right.score - worse.score >= MARGIN, remark, time.time())
 
 
-async def _together(calls: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
+async def _gather(calls: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
     """Like gather, but the first error ends the other calls."""
     tasks = [asyncio.create_task(call) for call in calls]
     try:

@@ -20,7 +20,7 @@ FILE_NAME = "labels.sqlite"
 VERSION = 1
 LOCK_WAIT_SECONDS = 2
 # After a failure the file is left alone for this long, so that a locked one can't slow every label.
-REST_SECONDS = 5
+BACKOFF_SECONDS = 5
 
 # A label in use; an answer in the judge test; a reply that was dropped; a label from a judge that then failed.
 SAMPLE, TEST, DROPPED, RETRACTED = "sample", "test", "dropped", "retracted"
@@ -61,7 +61,7 @@ class LabelStore:
         self.errors = 0
         self._most_labels = most_labels
         self._connection: sqlite3.Connection | None = None
-        self._resting_until = 0.0
+        self._retry_at = 0.0
         self._last_error = ""
 
     def find(self, asker: Asker, question: str, made_before: float = math.inf) -> float | None:
@@ -98,7 +98,7 @@ class LabelStore:
             self._connection = None
 
     def _use(self, work: Callable[[sqlite3.Connection], list[Any]]) -> list[Any]:
-        if time.monotonic() < self._resting_until:
+        if time.monotonic() < self._retry_at:
             return []
         try:
             with self._connection or self._open() as db:
@@ -109,7 +109,7 @@ class LabelStore:
             if str(error) != self._last_error:
                 log.warning("labels are not being kept in %s: %s", self.path, error)
             self._last_error = str(error)
-            self._resting_until = time.monotonic() + REST_SECONDS
+            self._retry_at = time.monotonic() + BACKOFF_SECONDS
             if getattr(error, "sqlite_errorname", "").startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
                 self._set_aside()
             return []
@@ -130,7 +130,7 @@ class LabelStore:
         for suffix in ("", "-wal", "-shm"):
             with suppress(OSError):
                 Path(f"{self.path}{suffix}").rename(aside + suffix)
-                self._resting_until = 0
+                self._retry_at = 0
         log.warning("the damaged label store was set aside as %s", aside)
 
 

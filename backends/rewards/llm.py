@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from slotwise.backends.rewards.court import Court, Seat
+from slotwise.backends.rewards.client_pool import ClientPool, JudgedReward
 from slotwise.backends.rewards.judge import Judge
 from slotwise.backends.rewards.reward_model import RewardModel
 from slotwise.controller.core.messages import Arrays, Floats
@@ -24,7 +24,7 @@ LEAST_QUESTIONS, MOST_QUESTIONS = 4, 32
 # Questions are chosen among this many of the newest outcomes, so they follow the policy.
 RECENT_OUTCOMES = 1024
 # Each is the most disputed of a random few, or many. Only the most disputed of all would be outliers alone.
-RIVALS = (4, 64)
+TOURNAMENT_SIZES = (4, 64)
 # The judge test gives up to 18 labels, so more than that means some real ones.
 LEAST_LABELS, MOST_LABELS = 19, 2000
 # reward_model_error is a mean over about this many labels.
@@ -46,22 +46,22 @@ class Labels:
         return Labels(self.key, np.array(list(distinct.values())[-MOST_LABELS:], np.float32))
 
 
-class Student:
+class RewardModelTrainer:
     """Learns one problem's judge, for all the cells of the process: a score depends on the outcome alone."""
 
-    def __init__(self, court: Court, judge: Judge, settings: Backends) -> None:
+    def __init__(self, pool: ClientPool, judge: Judge, settings: Backends) -> None:
         # The matrices are small. BLAS threads would only spin on the core that the slot path needs.
         threadpool_limits(1, "blas")
         self.labels = Labels("", np.empty((0, 0), np.float32))
         self.model: RewardModel | None = None
         self.error = 0.0
-        self._court, self._judge, self._settings = court, judge, settings
+        self._pool, self._judge, self._settings = pool, judge, settings
         self._rng = np.random.default_rng(settings.seed)
         self._recent: Replay | None = None
         self._seen = self._asked = self._errors = self._refusals = 0
         # The judge's anchors when the labels were last brought in line with it. A new test makes new ones.
         self._anchors: object = None
-        self._lesson: Future[None] | None = None
+        self._round: Future[None] | None = None
 
     @property
     def ready(self) -> bool:
@@ -76,20 +76,22 @@ class Student:
         self._recent = self._recent or Replay(RECENT_OUTCOMES, outcomes.shape[1])
         self._recent.add(outcomes, np.zeros(len(outcomes), np.float32))
         self._seen += len(outcomes)
-        if self._seen < FIRST_OUTCOMES or not self._judge.trusted or (self._lesson and not self._lesson.done()):
+        if self._seen < FIRST_OUTCOMES or not self._judge.trusted or (self._round and not self._round.done()):
             return
         allowed = self._allowed()
         count = min(allowed - self._asked, MOST_QUESTIONS)
         if not self._settings.lockstep:
-            count = int(min(count, self._court.endpoint.budget.spare()))
+            count = int(min(count, self._pool.endpoint.budget.spare()))
         if count >= LEAST_QUESTIONS or self._anchors is not self._judge.anchors:
             self._asked = allowed
-            self._lesson = self._court.submit(self._learn(self._recent.contents()[:, :-1], count))
+            queries = self._learn(self._recent.contents()[:, :-1], count)
             if self._settings.lockstep:
-                self._lesson.result()
+                self._pool.submit(queries).result()
+            else:
+                self._round = self._pool.spawn(queries)
 
     def resume(self, labels: Labels) -> None:
-        """Each cell may bring a copy, so the fullest wins. Another judge's labels go at the first lesson."""
+        """Each cell may bring a copy, so the fullest wins. Another judge's labels go at the first round."""
         usable = self._anchors is None or (labels.key == self.labels.key and not self._judge.refusals)
         if usable and len(labels.rows) > len(self.labels.rows):
             self.labels = labels
@@ -98,7 +100,7 @@ class Student:
         share = self._settings.llm_label_share * self._seen
         # A simulation's budget never comes back, so the pace slows as it goes, and some is left for the end.
         if self._settings.lockstep:
-            share /= 1 + share / (0.8 * self._court.endpoint.budget.calls)
+            share /= 1 + share / (0.8 * self._pool.endpoint.budget.calls)
         return FIRST_QUESTIONS + int(share)
 
     async def _learn(self, recent: Floats, count: int) -> None:
@@ -133,8 +135,8 @@ class Student:
         disputed = self.model.disagreement(recent) if self.model else np.zeros(len(recent))
         chosen: dict[str, int] = {}
         for turn in range(count):
-            rivals = self._rng.integers(len(recent), size=RIVALS[turn % len(RIVALS)])
-            for index in rivals[np.argsort(-disputed[rivals], kind="stable")].tolist():
+            entrants = self._rng.integers(len(recent), size=TOURNAMENT_SIZES[turn % len(TOURNAMENT_SIZES)])
+            for index in entrants[np.argsort(-disputed[entrants], kind="stable")].tolist():
                 if chosen.setdefault(wording.describe(recent[index]), index) == index and disputed[index] >= 0:
                     disputed[index] = -1
                     break
@@ -158,37 +160,32 @@ class Student:
             self.model = RewardModel(self._judge.wording.features, rows[:, :-1], rows[:, -1])
 
 
-class Llm:
+class Llm(JudgedReward[RewardModelTrainer]):
     def __init__(self, context: Context[AnyProblem]) -> None:
-        self._seat = Seat(context, DEFAULT_CALLS, Student)
-        self._student = self._seat.shared
+        super().__init__(context, DEFAULT_CALLS, RewardModelTrainer)
         self._columns = len(context.problem.outcome_columns)
 
     @property
-    def fault(self) -> str:
-        return self._seat.judge.fault
-
-    @property
     def ready(self) -> bool:
-        return self._student.ready
+        return self._labeller.ready
 
     def score(self, outcomes: Floats, /) -> Floats:
-        model = self._student.model
+        model = self._labeller.model
         if model is None:
             raise RuntimeError("the reward model was used before it was ready")
         return model.score(outcomes)
 
     def label(self, rows: Floats, layout: Layout) -> tuple[Floats, Floats]:
-        self._student.see(layout.outcomes(rows).reshape(-1, self._columns))
+        self._labeller.see(layout.outcomes(rows).reshape(-1, self._columns))
         return rows, np.zeros(len(rows), np.float32)
 
     def figures(self) -> Mapping[str, float]:
-        return self._seat.figures(self._student.error)
+        return {**super().figures(), "reward_model_error": self._labeller.error}
 
     def state(self) -> Arrays:
         """The model follows from its labels, so they are all that is kept."""
-        labels = self._student.labels
-        if not len(labels.rows) or not self._student.vouched:
+        labels = self._labeller.labels
+        if not len(labels.rows) or not self._labeller.vouched:
             return {}
         return {"key": np.frombuffer(labels.key.encode(), np.uint8), "labels": labels.rows}
 
@@ -198,7 +195,4 @@ class Llm:
         rows = state["labels"]
         if rows.shape[1:] != (self._columns + 1,) or not np.isfinite(rows).all():
             raise ValueError("the reward model's labels are not of this problem")
-        self._student.resume(Labels(state["key"].tobytes().decode(), rows.astype(np.float32)))
-
-    def close(self) -> None:
-        self._seat.leave()
+        self._labeller.resume(Labels(state["key"].tobytes().decode(), rows.astype(np.float32)))

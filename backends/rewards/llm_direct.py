@@ -6,12 +6,11 @@ import random
 import threading
 import time
 from collections import deque
-from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
-from slotwise.backends.rewards.court import Court, Seat
+from slotwise.backends.rewards.client_pool import ClientPool, JudgedReward
 from slotwise.backends.rewards.judge import Judge
 from slotwise.controller.core.messages import Arrays, Floats
 from slotwise.controller.core.plugins import Context
@@ -21,6 +20,7 @@ from slotwise.controller.settings.backends import Backends
 
 # In a service, a row that finds this many waiting takes the place of one of them.
 MOST_WAITING_ROWS = 1024
+DROPPED_SAMPLES = "llm_samples_dropped_total"
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,11 +32,11 @@ class Waiting:
     labelled: deque[tuple[Floats, float]]
 
 
-class WaitingRoom:
+class LabelQueue:
     """A service's rows, from all its cells, until they are labelled. A real judge gets to few of them."""
 
-    def __init__(self, court: Court, judge: Judge, settings: Backends) -> None:
-        self._court, self._judge = court, judge
+    def __init__(self, pool: ClientPool, judge: Judge, settings: Backends) -> None:
+        self._pool, self._judge = pool, judge
         self._most_workers = settings.llm_concurrency
         self._workers = 0
         self._rows: list[Waiting] = []
@@ -48,10 +48,10 @@ class WaitingRoom:
             self._rows += rows
             while len(self._rows) > MOST_WAITING_ROWS:
                 self._take()
-                self._court.dropped_samples += 1
+                self._pool.endpoint.figures[DROPPED_SAMPLES] += 1
             while self._workers < min(self._most_workers, len(self._rows)) and self._judge.trusted:
                 self._workers += 1
-                self._court.submit(self._work())
+                self._pool.spawn(self._work())
 
     def _take(self) -> Waiting:
         """Any row. The oldest would be about to expire, and the newest would always be the same cell's."""
@@ -73,45 +73,44 @@ class WaitingRoom:
                 waiting.labelled.append((waiting.row, reward))
             else:
                 with self._lock:
-                    self._court.dropped_samples += 1
+                    self._pool.endpoint.figures[DROPPED_SAMPLES] += 1
             await asyncio.sleep(0)
 
 
-class LlmDirect:
+class LlmDirect(JudgedReward[LabelQueue]):
     score = None
 
     def __init__(self, context: Context[AnyProblem]) -> None:
-        self._settings = context.backends
-        self._seat = Seat(context, None, WaitingRoom)
+        super().__init__(context, None, LabelQueue)
         self._began_at = time.time()
         self._labelled: deque[tuple[Floats, float]] = deque()
-        asker = self._seat.judge.asker
+        asker = self._judge.asker
         self._identity = hashlib.sha256(f"{asker.model}\n{asker.frame}".encode()).digest()
 
     @property
     def fault(self) -> str:
-        budget = self._seat.court.endpoint.budget
+        budget = self._pool.endpoint.budget
         if self._settings.lockstep and budget.spare() < 1:
             return f"llm-direct needs a call for every step, and has spent llm_call_budget = {budget.calls}"
-        return self._seat.judge.fault
+        return self._judge.fault
 
     @property
     def ready(self) -> bool:
-        return self._seat.judge.trusted
+        return self._judge.trusted
 
     def label(self, rows: Floats, layout: Layout) -> tuple[Floats, Floats]:
-        seat, outcomes = self._seat, layout.outcomes(rows)
+        outcomes = layout.outcomes(rows)
         if self._settings.lockstep:
             # The paper's method is a call for each step, alike or not. Only an earlier run's labels are reused.
-            asked = seat.judge.scores(outcomes.reshape(-1, layout.outcome), reuse_before=self._began_at)
-            scores = seat.court.submit(asked).result()
+            asked = self._judge.scores(outcomes.reshape(-1, layout.outcome), reuse_before=self._began_at)
+            scores = self._pool.submit(asked).result()
             totals = [_total(scores[start : start + layout.units]) for start in range(0, len(scores), layout.units)]
             labelled = [(row, total) for row, total in zip(rows, totals) if total is not None]
-            seat.court.dropped_samples += len(rows) - len(labelled)
+            self._pool.endpoint.figures[DROPPED_SAMPLES] += len(rows) - len(labelled)
         else:
             expires_at = time.monotonic() + self._settings.llm_wait_seconds
             # Copies, or each waiting row would keep its whole batch in memory.
-            seat.shared.add(
+            self._labeller.add(
                 [Waiting(row.copy(), its.copy(), expires_at, self._labelled) for row, its in zip(rows, outcomes)]
             )
             labelled = [self._labelled.popleft() for _ in range(len(self._labelled))]
@@ -120,18 +119,12 @@ class LlmDirect:
             np.array([reward for _, reward in labelled], np.float32),
         )
 
-    def figures(self) -> Mapping[str, float]:
-        return self._seat.figures(model_error=0)
-
     def state(self) -> Arrays:
         return {"identity": np.frombuffer(self._identity, np.uint8)}
 
     def restore(self, state: Arrays) -> None:
         if "identity" not in state or state["identity"].tobytes() != self._identity:
             raise ValueError("its replay holds the scores of another reward, model, prompt or intent")
-
-    def close(self) -> None:
-        self._seat.leave()
 
 
 def _total(scores: list[float | None]) -> float | None:

@@ -22,7 +22,7 @@ MIXES = 32
 KEPT_HINGES = 40
 STEPS = 16
 # The members give every hinge at least this prior variance, or they would be sure of what the prior had ruled out.
-DOUBT = 0.3
+MEMBER_VARIANCE = 0.3
 # The sigmoid reaches this far beyond 0 and 1, so that a label at either end doesn't ask for an infinite weight.
 OVERSHOOT = 0.05
 # A label further off than this many deviations of the noise counts for less (Huber).
@@ -48,7 +48,7 @@ class RewardModel:
         variances[0] = 10
         _, _, variances = _fit(basis, scores, groups, variances, STEPS)
 
-        members, covariance, _ = _fit(basis, scores, groups, np.maximum(variances, DOUBT), steps=1)
+        members, covariance, _ = _fit(basis, scores, groups, np.maximum(variances, MEMBER_VARIANCE), steps=1)
         draws = np.linalg.cholesky(covariance) @ rng.standard_normal((len(members), MEMBERS))
         self._members = hinges.astype(np.float32), (members + draws.T).astype(np.float32)
 
@@ -116,8 +116,8 @@ def _fit(
     for _ in range(steps):
         squashed = np.tanh(sums / 2)
         errors, slopes = scores - 0.5 - reach * squashed, reach / 2 * np.maximum(1 - squashed**2, 0.1)
-        trust = OUTLIER_DEVIATIONS / np.maximum(np.abs(errors) / noise, OUTLIER_DEVIATIONS)
-        scale = np.sqrt(trust) * slopes / noise
+        huber_weights = OUTLIER_DEVIATIONS / np.maximum(np.abs(errors) / noise, OUTLIER_DEVIATIONS)
+        scale = np.sqrt(huber_weights) * slopes / noise
         scaled = basis * scale
         covariance = np.linalg.inv(scaled @ scaled.T + np.diag(1 / variances))
         weights = covariance @ (scaled @ (scale * (sums + errors / slopes)))
@@ -125,7 +125,7 @@ def _fit(
 
         determined = np.clip(1 - np.diag(covariance) / variances, 1e-6, 1)
         errors = scores - 0.5 - reach * np.tanh(sums / 2)
-        noise = max(np.sqrt((trust * errors**2).sum() / max(len(scores) - determined.sum(), 1)), LEAST_NOISE)
+        noise = max(np.sqrt((huber_weights * errors**2).sum() / max(len(scores) - determined.sum(), 1)), LEAST_NOISE)
         # A share of its group's variance keeps a hinge in doubt, rather than ruled out, while labels are few.
         own = np.minimum(weights**2 / determined, 25)
         shared = (np.bincount(groups + 1, own) / np.maximum(np.bincount(groups + 1), 1))[groups + 1]

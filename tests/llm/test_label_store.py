@@ -18,7 +18,7 @@ WRITER = """
 import resource, sys
 from pathlib import Path
 from slotwise.backends.rewards import label_store
-label_store.REST_SECONDS, label_store.LOCK_WAIT_SECONDS = 0, 60
+label_store.BACKOFF_SECONDS, label_store.LOCK_WAIT_SECONDS = 0, 60
 folder, name, count, most_bytes = sys.argv[1:]
 resource.setrlimit(resource.RLIMIT_FSIZE, (int(most_bytes), -1))
 store, asker = label_store.LabelStore(Path(folder), 10**6), label_store.Asker("edge", "m", "m", "goal", "frame")
