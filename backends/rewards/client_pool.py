@@ -67,7 +67,7 @@ class JudgedReward(Generic[T]):
         """Raises SlotwiseError if this is a simulation and the judge fails its test."""
         settings, problem = context.backends, context.problem.spec.problem
         self._settings, self._closed = settings, False
-        key = (labeller, *(getattr(settings, name) for name in JudgeSettings.model_fields))
+        key = labeller, settings.llm_api_key, settings.model_dump_json(include=set(JudgeSettings.model_fields))
         with _pools_lock:
             pools = {} if settings.lockstep else _pools
             self._pool = pool = pools[key] = pools.get(key) or ClientPool(settings, settings.llm_call_budget or calls)

@@ -69,7 +69,7 @@ class Judge:
         self._settings = settings
         self._prompt = Prompt(self.wording, settings.llm_prompt, settings.intent)
         self._plain_prompt = Prompt(self.wording)
-        self.asker = Asker(problem, settings.llm_model, "", self._prompt.intent, self._prompt.frame)
+        self.asker = Asker(problem, settings.judge_name, "", self._prompt.intent, self._prompt.frame)
         self._rng = np.random.default_rng(0)
         self._pairs: deque[Pair] = deque(maxlen=WINDOW_PAIRS)
         self._test_pairs = 2 * TEST_PROBES

@@ -3,9 +3,7 @@
 import json
 import re
 from string import Template
-from typing import Annotated, Any
-
-from pydantic import BaseModel, Field
+from typing import Any
 
 from slotwise.controller.problems.wording import Wording
 
@@ -40,14 +38,10 @@ SCHEMA: dict[str, Any] = {
     "required": ["reasoning", "score"],
     "additionalProperties": False,
 }
+RESPONSE_FORMAT = {"type": "json_schema", "json_schema": {"name": "verdict", "schema": SCHEMA, "strict": True}}
 
 # Servers read such text as <|im_end|>, </s> or [INST] as the end or start of a turn.
 _CONTROL_TOKEN = re.compile(r"<(?=[|/\w\uff5c])|\[(?=/?[A-Z_]+\])")
-
-
-class Verdict(BaseModel):
-    reasoning: str
-    score: Annotated[float, Field(strict=True)]
 
 
 class Prompt:

@@ -1,16 +1,20 @@
 """Settings of the LLM judge. docs/llm.md explains each."""
 
+import hashlib
+import json
 from collections.abc import Mapping, Sequence
 from string import Template
-from typing import Any
+from typing import Annotated, Any
 from urllib.parse import urlsplit
 
-from pydantic import Field, SecretStr, field_validator
+from pydantic import Field, JsonValue, SecretStr, field_validator
+from pydantic_settings import NoDecode
 
 from slotwise.controller.errors import InputError
 from slotwise.controller.settings.state import StateSettings
 
 PLACEHOLDERS = ("task", "intent", "outcome")
+MAX_FIELDS_CHARACTERS = 8000
 
 
 class JudgeSettings(StateSettings):
@@ -26,6 +30,8 @@ class JudgeSettings(StateSettings):
     # How long the endpoint may go without answering anything.
     llm_timeout_seconds: float = Field(20, ge=0.1, le=3600)
     llm_max_tokens: int = Field(512, ge=16, le=32_768)
+    # Added to each request, in place of any field of that name. None leaves a field out.
+    llm_request_fields: Annotated[dict[str, JsonValue], NoDecode] = Field(default_factory=dict)
     llm_min_agreement: float = Field(0.8, ge=0, le=1)
     llm_label_share: float = Field(0.003, gt=0, le=1)
     llm_wait_seconds: float = Field(60, ge=0.1, le=3600)
@@ -54,6 +60,20 @@ class JudgeSettings(StateSettings):
             raise ValueError("must be printable ASCII with no spaces")
         return SecretStr(text) if text else None
 
+    @field_validator("llm_request_fields", mode="before")
+    @classmethod
+    def _from_a_variable(cls, fields: object) -> object:
+        return json.loads(fields) if isinstance(fields, str) else fields
+
+    @field_validator("llm_request_fields")
+    @classmethod
+    def _leaves_the_question_alone(cls, fields: dict[str, JsonValue]) -> dict[str, JsonValue]:
+        if fields.keys() & {"model", "messages", "stream"}:
+            raise ValueError("must not set model, messages or stream")
+        if len(json.dumps(fields, allow_nan=False)) > MAX_FIELDS_CHARACTERS:
+            raise ValueError(f"must come to at most {MAX_FIELDS_CHARACTERS} characters of JSON")
+        return fields
+
     @field_validator("intent", "llm_prompt")
     @classmethod
     def _without_margins(cls, text: str) -> str:
@@ -69,6 +89,12 @@ class JudgeSettings(StateSettings):
         if text and "outcome" not in names:
             raise ValueError("must be the text of a template, with $outcome in it")
         return text
+
+    @property
+    def judge_name(self) -> str:
+        """The model, with a digest of the request's extra fields, since they may change its answers."""
+        digest = hashlib.sha256(json.dumps(self.llm_request_fields, sort_keys=True).encode()).hexdigest()
+        return f"{self.llm_model}+{digest[:8]}" if self.llm_request_fields else self.llm_model
 
     def require_judge(self) -> str:
         """The endpoint, if these settings are enough for an LLM reward. No host is ever contacted by default."""

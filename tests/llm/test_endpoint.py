@@ -4,7 +4,9 @@ import threading
 
 import pytest
 
+from slotwise.cli.settings import load_settings
 from slotwise.controller.errors import InputError, SlotwiseError
+from slotwise.controller.settings.backends import Backends
 from support.judge import ScriptedJudge
 from support.rewards import LAYOUT, failures, rows
 from support.service import eventually
@@ -110,6 +112,47 @@ def test_a_prompt_that_is_cut_in_silence_is_noticed(judge, make_reward):
     make_reward()
     with pytest.raises(SlotwiseError, match="cuts prompts to 512 tokens"):
         make_reward(intent="Spare nothing. " * 100)
+
+
+def test_a_thinking_model_is_not_taken_for_one_that_cuts_prompts(judge, make_reward):
+    judge.thinking_tokens = 300
+    assert make_reward().ready
+    judge.window_tokens = 512
+    with pytest.raises(SlotwiseError, match="cuts prompts to 512 tokens"):
+        make_reward(intent="Spare nothing. " * 100)
+
+
+@pytest.mark.parametrize(
+    ("rejects", "named", "left"),
+    [
+        (["response_format"], True, {"max_tokens", "temperature"}),
+        (["response_format"], False, {"max_tokens", "temperature"}),
+        (["max_tokens", "temperature"], True, {"max_completion_tokens", "response_format"}),
+        (["max_tokens", "max_completion_tokens"], False, {"temperature"}),
+    ],
+)
+def test_a_field_that_the_server_rejects_is_left_out_from_then_on(rejects, named, left, judge, make_reward):
+    judge.rejects, judge.names_the_field = rejects, named
+    reward = make_reward()
+    calls = judge.calls
+    assert len(reward.label(rows(5), LAYOUT)[0]) == 5 == judge.calls - calls
+    assert set(judge.requests[-1][1]) - {"model", "messages"} == left
+
+
+def test_extra_request_fields_are_sent_as_given_and_make_another_judge(judge, make_reward, monkeypatch):
+    plain = make_reward()
+    plain.label(rows(5), LAYOUT)
+    plain.close()
+    monkeypatch.setenv("SLOTWISE_LLM_REQUEST_FIELDS", '{"reasoning_effort": "low", "temperature": null}')
+    fields = load_settings(Backends).llm_request_fields
+    reward = make_reward(llm_request_fields=fields)
+    reward.label(rows(5), LAYOUT)
+    _, body = judge.requests[-1]
+    assert body["reasoning_effort"] == "low" and "temperature" not in body
+    assert reward.figures()["llm_store_hits_total"] == 0
+    judge.rejects = ["reasoning_effort"]
+    with pytest.raises(SlotwiseError, match="Unsupported parameter: 'reasoning_effort'"):
+        make_reward(llm_request_fields=fields)
 
 
 def test_a_server_that_ignores_the_name_does_not_get_another_models_labels(judge, make_reward):

@@ -130,6 +130,8 @@ def test_a_template_from_the_settings_file_is_what_the_judge_gets(judge, make_re
         ({"llm_prompt": "prompt.txt"}, "llm_prompt: must be the text of a template"),
         ({"llm_prompt": "$outcome $price"}, "llm_prompt: may hold only"),
         ({"llm_prompt": "$outcome", "intent": "thrift"}, "never see the intent"),
+        ({"llm_request_fields": {"stream": True}}, "llm_request_fields: must not set"),
+        ({"llm_request_fields": "{effort: low}"}, "llm_request_fields: Expecting property name"),
         ({"intent": "x" * 2001}, "intent: .*2000"),
         ({"llm_url": "127.0.0.1:11434"}, "llm_url: must look like"),
         ({"llm_url": "http://me:hush@127.0.0.1/v1"}, "llm_url: must have no user"),

@@ -35,7 +35,7 @@ def test_a_model_that_was_never_pulled_is_named(ollama, make_reward):
 
 
 def test_a_reply_that_is_cut_off_is_dropped(ollama, make_reward):
-    with pytest.raises(SlotwiseError, match="cut off at llm_max_tokens = 16"):
+    with pytest.raises(SlotwiseError, match="cut off; raise llm_max_tokens"):
         make_reward("llm", llm_url=ollama.url, llm_model="smol", llm_max_tokens=16, llm_min_agreement=1, **PATIENT)
 
 

@@ -66,6 +66,10 @@ class ScriptedJudge:
         self.served_model = None
         # As Ollama does: count no more of a prompt than this, and say nothing.
         self.window_tokens = math.inf
+        # As Ollama does under a schema: count this much thinking as a part of the prompt.
+        self.thinking_tokens = 0
+        # Fields that get a 400, and whether its message names them.
+        self.rejects, self.names_the_field = (), True
         self.redirect_to = None
         self.calls = self.at_once = self.most_at_once = 0
         # The newest requests, as (headers, body).
@@ -105,6 +109,9 @@ class ScriptedJudge:
             return 429, {"Retry-After": self.retry_after_seconds}, {"error": {"message": "slow down"}}
         if behaviour in REFUSALS:
             return REFUSALS[behaviour]
+        for field in set(self.rejects) & set(body):
+            message = f"Unsupported parameter: '{field}'" if self.names_the_field else "Bad request"
+            return 400, {}, {"error": {"message": message}}
         if behaviour == "bad-key":
             return 401, {}, {"error": {"message": f"Incorrect key: {headers.get('authorization')}"}}
         if behaviour == "redirect":
@@ -116,12 +123,13 @@ class ScriptedJudge:
             mean = {"good": true, "inverted": 100 - true, "random": dice.uniform(0, 100)}[behaviour]
             score = min(max(round(dice.gauss(mean, self.noise)), 0), 100)
             content = json.dumps({"reasoning": f"By the script this is worth {true:.0f}.", "score": score})
+        thinking = self.thinking_tokens * ("response_format" in body)
         reason = "length" if behaviour == "cut-off" else "stop"
         completion = {
             "model": self.served_model or body["model"],
             "choices": [{"index": 0, "finish_reason": reason, "message": {"role": "assistant", "content": content}}],
             "usage": {
-                "prompt_tokens": min(len(prompt) // 4, self.window_tokens),
+                "prompt_tokens": min(len(prompt) // 4 + thinking, self.window_tokens),
                 "completion_tokens": len(content) // 4,
             },
         }
