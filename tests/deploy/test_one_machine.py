@@ -123,6 +123,8 @@ def test_the_xapps_command_serves_its_health_paths_and_decides_over_tls(tmp_path
     pod = patch["spec"]["template"]["spec"]
     assert pod["containers"][0]["name"] == container["name"]
     ports = {port["name"]: port["port"] for port in descriptor["messaging"]["ports"]}
+    # The onboarder always makes a Service of the ports with such a name, and Kubernetes refuses one with no port.
+    assert any("rmr" in name for name in ports)
     with Host(tmp_path / "pod") as host:
         stored = pods.secrets(tmp_path, "localhost")
         pods.mount(host, pod, stored)
