@@ -38,7 +38,7 @@ def command(
         console(stderr=True).print(f"Watching {cell_id} for up to {seconds:g} s.")
         watched = service.watch(cell_id, seconds)
 
-    findings = diagnose(watched)
+    findings = diagnose(watched, seconds)
     faults = sum(finding.fault for finding in findings)
     if as_json:
         print(json.dumps({"cell": cell_id, "reports": len(watched.records), "findings": [*map(asdict, findings)]}))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from slotwise.controller.check.finding import Finding
+from slotwise.controller.check.finding import NOTABLE, Finding
 from slotwise.controller.problems.edge.spec import QUANTITIES, EdgeSpec
 from slotwise.controller.problems.slicing.spec import SlicingSpec
 
@@ -15,6 +15,8 @@ Amounts = NDArray[np.float64]
 OFTEN = 0.25
 # A channel can be this much better or worse than the cell said.
 CHANNEL_RANGE = 4.0
+LONGEST_LAG_SLOTS = 1000
+LEAST_MOVES = 30
 UNITS = {"cpu_cores": "cores, not millicores or percent", "memory_bytes": "bytes", "bandwidth_bps": "bits a second"}
 
 
@@ -54,6 +56,8 @@ def slicing_amounts(spec: SlicingSpec, table: Table) -> Iterator[Finding]:
     if busy.any() and (total[busy] > CHANNEL_RANGE * link_bytes).mean() > OFTEN:
         seen = f"A slot serves {np.median(total[busy]) / link_bytes:.3g} times what blocks * block_bytes can carry."
         yield Finding("units", seen, "Send bytes for this slot, not bits or a rate; block_bytes is for one slot too.")
+    else:
+        yield from _out_of_step(table, room)
     # A queue that is still there after its slot has filled all of its blocks.
     full = (backlog > 0) & (room > 0) & (np.roll(backlog, 1, axis=0) > served)
     if full.sum() >= OFTEN * len(full) and (ratio := np.median(served[full] / room[full])) < 1 / CHANNEL_RANGE:
@@ -74,6 +78,36 @@ def slicing_amounts(spec: SlicingSpec, table: Table) -> Iterator[Finding]:
         if (expired := (columns["mean_latency_slots"] > expiry + 1).mean(axis=0) > OFTEN).any():
             seen = f"{table.named(expired)}: packets are served with a mean latency past the deadline."
             yield Finding("units", seen, "Give latency in slots. If late packets are still sent, set keeps_late.")
+
+
+def _out_of_step(table: Table, room: Amounts) -> Iterator[Finding]:
+    """Counters that don't belong to the blocks beside them: they are old, or the blocks were never applied."""
+    backlog, served = table.columns["backlog_bytes"], table.columns["served_bytes"]
+    changes = np.flatnonzero(np.diff(np.hstack([backlog, served]), axis=0).any(axis=1))
+    if len(periods := np.diff(changes)) >= 3 and periods.min() == periods.max() > 1:
+        seen = f"Backlog and served bytes change only once in {periods[0]} slots."
+        yield Finding("applied", seen, "Read them anew in each slot, or make the slot as long as their period.")
+    elif _ignores_blocks(room, served, backlog > 0):
+        # At the true lag, a slice with a backlog serves what its blocks carry, far more closely than at any other.
+        lags = range(1, min(len(room) // 2, LONGEST_LAG_SLOTS))
+        errors = [(np.abs(served[lag:] - room[:-lag]) * (backlog[lag:] > 0)).mean() for lag in lags]
+        lag = lags[int(np.argmin(errors))]
+        if min(errors) < np.median(errors) / 2 and not _ignores_blocks(room[:-lag], served[lag:], backlog[lag:] > 0):
+            seen = f"Served bytes follow the blocks that were applied {lag} slots earlier."
+            yield Finding("applied", seen, "The counters are stale. Send the backlog and bytes of the reported slot.")
+        else:
+            remedy = "Decisions are echoed and not applied, or the counters are stale, or block_bytes is far too low."
+            yield Finding("applied", "Served bytes don't follow applied_blocks.", remedy)
+
+
+def _ignores_blocks(room: Amounts, served: Amounts, queued: NDArray[np.bool_]) -> bool:
+    without_blocks = ((room == 0) & (served > 0)).any(axis=1).mean() > NOTABLE
+    too_much = (served.sum(axis=0) > CHANNEL_RANGE * room.sum(axis=0)).any()
+    # From one backlogged slot to the next, a channel changes less than this, so the bytes must move with the blocks.
+    full = queued & (served > 0)
+    moved = full[1:] & full[:-1] & (np.maximum(room[1:], room[:-1]) > 1.25 * np.minimum(room[1:], room[:-1]))
+    follows = (np.diff(served, axis=0) * np.diff(room, axis=0))[moved] > 0
+    return bool(without_blocks or too_much or (len(follows) >= LEAST_MOVES and follows.mean() < 0.5))
 
 
 def edge_amounts(spec: EdgeSpec, table: Table) -> Iterator[Finding]:

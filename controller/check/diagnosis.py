@@ -1,5 +1,6 @@
 """What a stretch of a cell's reports and answers says about its side: fields, slot numbers, timing and control."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
@@ -23,7 +24,8 @@ LEAST_REPORTS = 10
 MOST_REFUSALS = 8
 
 
-def diagnose(watched: WatchResponse) -> list[Finding]:
+def diagnose(watched: WatchResponse, seconds: float = math.inf) -> list[Finding]:
+    """`seconds` is how long the cell was watched."""
     spec, records = read_spec(watched.cell), list(watched.records)
     if not records:
         remedy = "Start the caller, or watch for longer with --seconds."
@@ -32,12 +34,19 @@ def diagnose(watched: WatchResponse) -> list[Finding]:
                 f"Meanwhile {watched.unknown_cell_reports:,} reports came for a cell that is not open. Send the same "
                 "cell_id, token and slotwise-instance as in OpenCell."
             )
-        return [Finding("reports", "No report came.", remedy)]
+        return [
+            Finding(
+                "reports",
+                "No report came.",
+                remedy,
+                bool(watched.unknown_cell_reports) or seconds > 2 * spec.slot_seconds,
+            )
+        ]
     findings = list(_refusals(records))
     accepted = [record for record in records if record.decision.source]
     if len(accepted) < LEAST_REPORTS:
         seen = f"Only {len(accepted)} reports were accepted, too few to check the rest."
-        return [*findings, Finding("reports", seen, "Watch for longer with --seconds.")]
+        return [*findings, Finding("reports", seen, "Watch for longer with --seconds.", False)]
 
     modulus = spec.slot_modulus or 2**64
     steps = [(after.report.slot - before.report.slot) % modulus for before, after in pairwise(accepted)]

@@ -21,18 +21,30 @@ from slotwise.simulator.scenario import bundled, load_scenario
 from support.history import marked_report, marked_spec
 
 
-def faults(scenario="slicing-paper", spoil=lambda report: {}, *, delay=0, apply=None, pace=1, late=0, **described):
-    world = load_scenario(scenario).world(0)
+def faults(
+    scenario="slicing-paper",
+    spoil=lambda report: {},
+    *,
+    delay=0,
+    apply=None,
+    pace=1,
+    late=0,
+    echo=False,
+    slots=400,
+    seed=0,
+    **described,
+):
+    world = load_scenario(scenario).world(seed)
     spec = world.spec.model_copy(update=described)
     cell, codec, watched = build_cell(spec, Backends()), CODECS[spec.problem], WatchResponse(cell=write_spec(spec))
     due = deque([None] * (world.spec.control_delay_slots + delay + 1))
-    for slot in range(400):
+    for slot in range(slots):
         decision = due.popleft()
         allocation = decision.allocation if decision else world.fallback()
         report = world.step(
             slot, apply(allocation) if apply else allocation, decision.learning_blocks if decision else 0
         )
-        report = replace(report, **spoil(report))
+        report = replace(report, **spoil(report), **({"applied_blocks": allocation} if echo else {}))
         record = watched.records.add(time_seconds=slot * spec.slot_seconds * pace)
         codec.write_report(record.report, report)
         record.report.late_decisions = late
@@ -55,6 +67,18 @@ def accumulated(name):
     def spoil(report):
         sums[0] = sums[0] + np.array(getattr(report, name))
         return {name: sums[0].tolist()}
+
+    return spoil
+
+
+def stale(slots, every=1):
+    """Counters that are this many slots old, and are read only once in `every`."""
+    past = []
+
+    def spoil(report):
+        past.append(report)
+        old = past[max(len(past) - 1 - slots, 0) // every * every]
+        return {name: getattr(old, name) for name in CODECS["slicing"].report_columns if name != "applied_blocks"}
 
     return spoil
 
@@ -100,6 +124,33 @@ MISTAKES = {
 def test_a_mistake_is_named_with_its_remedy(mistake):
     options, expected = MISTAKES[mistake]
     assert expected in "\n".join(faults(**options))
+
+
+SLICING = [name for name in bundled() if name.startswith("slicing")]
+
+
+@pytest.mark.parametrize("scenario", SLICING)
+@pytest.mark.parametrize("lag", [30, 300])
+def test_stale_counters_are_a_fault(scenario, lag):
+    assert "stale" in "\n".join(faults(scenario, stale(lag), slots=2000, seed=lag))
+
+
+@pytest.mark.parametrize("scenario", SLICING)
+def test_decisions_that_are_echoed_and_not_applied_are_a_fault(scenario):
+    split = load_scenario(scenario).world(0).fallback()
+    found = faults(scenario, lambda report: {"learning_blocks": 0}, apply=lambda blocks: split, echo=True, slots=2000)
+    assert "echoed and not applied" in "\n".join(found)
+
+
+def test_the_age_or_period_of_stale_counters_is_named():
+    assert "applied 300 slots earlier" in "\n".join(faults("slicing-stale", stale(300), slots=2000))
+    assert "only once in 300 slots" in "\n".join(faults("slicing-stale", stale(0, every=300), slots=2000))
+
+
+def test_too_few_reports_are_no_fault_of_the_cells():
+    assert faults(slots=5) == []
+    unheard = WatchResponse(cell=write_spec(marked_spec(slot_seconds=60)))
+    assert [finding.fault for seconds in (10, 300) for finding in diagnose(unheard, seconds)] == [False, True]
 
 
 def test_a_steady_demand_that_is_met_exactly_is_not_taken_for_use():
