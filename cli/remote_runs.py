@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from grpc import StatusCode
 
-from slotwise.cli.runs import Summary, summarise
+from slotwise.cli.runs import FAILED_SHARE, Summary, summarise
 from slotwise.controller.client.client import Client
 from slotwise.controller.core.messages import Decision, Report
 from slotwise.controller.core.spec import CellSpec
@@ -40,8 +40,14 @@ class Pace:
 
 class RemoteDriver:
     def __init__(self, client: Client, spec: CellSpec, realtime: bool) -> None:
-        self.cell = client.open(spec)
+        try:
+            self.cell = client.open(spec)
+        except RefusedError as error:
+            if error.code is StatusCode.ALREADY_EXISTS:
+                raise RefusedError(error.code, f"{error}. --cell gives this run another name") from None
+            raise
         self.late = 0
+        self.faults: dict[str, str] = {}
         # Round trips in whole microseconds. One that missed the deadline counts as the time that was waited.
         self._trips: Counter[int] = Counter()
         self._client = client
@@ -69,7 +75,8 @@ class RemoteDriver:
     def counts(self) -> dict[str, float]:
         """Since this run began, across restarts of the service, which set its own counts back to 0."""
         try:
-            self.cell.status = self._client.status(self.cell.spec.cell_id, STATUS_SECONDS).cells[0]
+            answer = self._client.status(self.cell.spec.cell_id, STATUS_SECONDS)
+            self.cell.status, self.faults = answer.cells[0], dict(answer.faults)
         except RefusedError as error:
             if error.code not in (StatusCode.UNAVAILABLE, StatusCode.DEADLINE_EXCEEDED, StatusCode.NOT_FOUND):
                 raise
@@ -100,6 +107,8 @@ def run_connected(
         gc.freeze()
         result = simulate(world, driver, slots, on_progress, points=min(slots // 500 + 4, 200))
     status = driver.cell.status
+    if result.total["policy_failures"] > FAILED_SHARE * slots:
+        raise SlotwiseError(f"the results would be the rule's: {'; '.join(status.notices)}")
     return summarise(
         world,
         result,
@@ -107,6 +116,7 @@ def run_connected(
         plane=status.plane,
         reward=status.reward,
         policy_version=status.policy_version,
+        notices=[*status.notices, *(f"the service's {part} is at fault: {why}" for part, why in driver.faults.items())],
         late=driver.late / slots,
         p50_us=driver.trip_us(0.5),
         p99_us=driver.trip_us(0.99),

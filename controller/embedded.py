@@ -49,7 +49,7 @@ class Embedded:
             stack.callback(loop.run_until_complete, self._running)
             stack.callback(listening.result().stopping.set)
             # As an open stream does, this keeps other programs from taking the cell.
-            self.service.cells.streams[self._holder] += 1
+            stack.enter_context(self.service.cells.stream_of(self._holder))
             loop.run_until_complete(self.service.cells.open_cell(spec, self._caller))
             self._stack = stack.pop_all()
 
@@ -90,7 +90,7 @@ class Embedded:
             self._running.result()
 
     def close(self) -> None:
-        """Saves what was learned, and ends the learner."""
+        """Saves what was learned, ends the learner, and puts the interpreter's settings back."""
         self._stack.close()
 
     def __enter__(self) -> Self:
@@ -103,7 +103,7 @@ class Embedded:
         """The way that a caller's message takes, which is slower."""
         message, response = pb.Report(cell_id=self._spec.cell_id), pb.DecideResponse()
         self._codec.write_report(message, report)
-        self.service.answers.take_turn([message], 0, response, self._holder)
+        self.service.answers.answer_some([message], 0, response, self._holder)
         reply = response.decisions[0]
         if reply.source:
             return self._codec.read_decision(reply)

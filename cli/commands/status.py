@@ -48,8 +48,7 @@ def command(
         counted = (status.policy_version, counts["decisions"], counts["late_decisions"], counts["updates"])
         compared = f"{number(counts['policy_qos_lost'])} / {number(counts['rule_qos_lost'])}"
         table.add_row(name, status.policy, MODE_NAMES[status.mode], *map(number, counted), compared)
-        if not status.policy_trusted:
-            notes.append(f"{name}: the policy did worse than the rule, so the guard lets the rule decide")
+        notes += [f"{name}: {notice}" for notice in status.notices]
         if status.last_error:
             notes.append(f"{name}: the last bad report: {status.last_error}")
     if answer.cells:

@@ -7,8 +7,8 @@ from typing import Any
 
 from slotwise.controller.errors import InputError
 from slotwise.controller.storage.archive import Archive, read_archive, write_atomically
+from slotwise.controller.storage.archive_folder import folder_name
 from slotwise.controller.storage.lock import locked
-from slotwise.controller.storage.shelf import folder_name
 
 BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 

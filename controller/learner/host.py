@@ -11,17 +11,17 @@ from slotwise.controller.errors import SlotwiseError
 from slotwise.controller.learner.hosted import HostedPolicy
 from slotwise.controller.logs import log
 from slotwise.controller.settings.service import LearningSettings
-from slotwise.controller.storage.shelf import folder_name
+from slotwise.controller.storage.archive_folder import folder_name
 from slotwise.controller.transport.access import Caller, Gate, call
 from slotwise.controller.transport.channel import RefusedError
 from slotwise.proto.v1 import learner_pb2 as pb
 from slotwise.proto.v1.admin_pb2 import KeptVersion
 
-# A controller mentions each of its policies every few seconds. One that it has not for this long is put away.
-FORGOTTEN_SECONDS = 120.0
-# Calls get their turn after this much work.
-TURN_SECONDS = 0.02
-REST_SECONDS = 0.05
+# A controller mentions each of its policies every few seconds. One that it has not for this long is unloaded.
+EXPIRY_SECONDS = 120.0
+# Training yields to calls after this long.
+TRAINING_SECONDS = 0.02
+IDLE_SECONDS = 0.05
 WEIGHT_BYTES_A_REPLY = 8_000_000
 
 
@@ -57,8 +57,8 @@ class Host:
 
     @call
     async def ListKept(self, request: pb.ListKeptRequest, caller: Caller) -> pb.ListKeptResponse:
-        shelf = self._find(caller, request.policy_id).versions
-        kept = [KeptVersion(version=n, saved_at_seconds=shelf.path(n).stat().st_mtime) for n in shelf.numbers()]
+        versions = self._find(caller, request.policy_id).versions
+        kept = [KeptVersion(version=n, saved_at_seconds=versions.path(n).stat().st_mtime) for n in versions.numbers()]
         return pb.ListKeptResponse(versions=kept)
 
     @call
@@ -71,18 +71,18 @@ class Host:
     async def train(self) -> None:
         """Gives each policy a round in turn, for ever."""
         while True:
-            trained, turn_began = False, time.monotonic()
+            trained, began = False, time.monotonic()
             for key in list(self.policies):
                 try:
-                    trained |= key in self.policies and self._tend(key)
+                    trained |= key in self.policies and self._train_one(key)
                 except Exception as error:  # As in Exchange.
                     self._fail(key, error)
                 self._beat()
-                if time.monotonic() - turn_began > TURN_SECONDS:
+                if time.monotonic() - began > TRAINING_SECONDS:
                     await asyncio.sleep(0.001)
-                    turn_began = time.monotonic()
+                    began = time.monotonic()
             self._beat()
-            await asyncio.sleep(0.001 if trained else REST_SECONDS * (1 + len(self.policies) / 100))
+            await asyncio.sleep(0.001 if trained else IDLE_SECONDS * (1 + len(self.policies) / 100))
 
     def close(self) -> None:
         for policy in self.policies.values():
@@ -113,26 +113,26 @@ class Host:
 
     def _feed(self, policy: HostedPolicy, feed: pb.PolicyFeed, news: pb.PolicyNews, has_room: bool) -> None:
         learner = policy.learner
-        policy.heard_at = time.monotonic()
-        policy.outrun(feed.version)
-        learner.feed(feed.samples)
+        policy.fed_at = time.monotonic()
+        policy.number_above(feed.version)
         # By powers of two, so that a policy's replay is seldom copied.
         policy.fit_replay(self._settings.replay_megabytes * 1e6 / 2 ** (len(self.policies) - 1).bit_length())
+        learner.feed(feed.samples)
         policy.note_progress()
         news.joined, news.fault, news.version = True, learner.reward.fault, learner.version
         news.figures.update(policy.figures())
         if feed.wants_weights and has_room and learner.version > feed.version:
             news.weights = save(learner.weights().arrays)
 
-    def _tend(self, key: str) -> bool:
+    def _train_one(self, key: str) -> bool:
         policy = self.policies[key]
         trained = policy.learner.train() is not None
         policy.note_progress()
         now = time.monotonic()
-        forgotten = now - policy.heard_at > FORGOTTEN_SECONDS
+        expired = now - policy.fed_at > EXPIRY_SECONDS
         if policy.unsaved_since is not None and now - policy.unsaved_since >= self._settings.checkpoint_seconds:
             self._save(policy)
-        if forgotten and policy.unsaved_since is None:
+        if expired and policy.unsaved_since is None:
             self.policies.pop(key).learner.reward.close()
         return trained
 

@@ -14,8 +14,8 @@ from slotwise.controller.learner.replay import Replay
 from slotwise.controller.logs import log
 from slotwise.controller.settings.service import LearningSettings
 from slotwise.controller.storage.archive import Archive
+from slotwise.controller.storage.archive_folder import ArchiveFolder
 from slotwise.controller.storage.policy_file import PolicyFile, read_policy
-from slotwise.controller.storage.shelf import Shelf
 from slotwise.controller.transport.wire import read_spec
 from slotwise.proto.v1.learner_pb2 import Join
 
@@ -28,8 +28,8 @@ class HostedPolicy:
         """Resumes from the newest good checkpoint; failing that, from the controller's weights of `version`."""
         self._spec = read_spec(join.cell)
         self._backends = settings.model_copy(update={"policy": join.policy, "seed": join.seed})
-        self._checkpoints = Shelf(folder / "checkpoints", settings.kept_checkpoints)
-        self.versions = Shelf(folder / "versions", settings.kept_versions)
+        self._checkpoints = ArchiveFolder(folder / "checkpoints", settings.kept_checkpoints)
+        self.versions = ArchiveFolder(folder / "versions", settings.kept_versions)
         self.learner = self._build()
         try:
             resumed = self._resume(join, version)
@@ -38,8 +38,9 @@ class HostedPolicy:
             raise
         log.info("policy_joined", {"cell": self._spec.cell_id, "folder": folder, "updates": self.learner.updates})
 
-        self.heard_at = time.monotonic()
+        self.fed_at = time.monotonic()
         self.saves = 0
+        self._wanted_rows = self._replay_rows = self.learner._trainer.replay_rows
         # When the oldest learning that no checkpoint holds was done.
         self.unsaved_since: float | None = None
         self._saved = self._progress() if resumed else (0, 0)
@@ -55,7 +56,7 @@ class HostedPolicy:
         if not resumed and join.weights:
             self.learner.adopt(load(join.weights))
             self.learner.version = version
-        self.outrun(max(self.versions.numbers(), default=0))
+        self.number_above(max(self.versions.numbers(), default=0))
         return bool(resumed)
 
     def _restore(self, archive: Archive) -> bool:
@@ -75,7 +76,7 @@ class HostedPolicy:
         file = PolicyFile(self._spec.problem, self._backends.policy, self.learner.weights())
         self.versions.add(file.archive(), self.learner.version)
 
-    def outrun(self, version: int) -> None:
+    def number_above(self, version: int) -> None:
         """After a step back to a checkpoint, number the weights above those that were published since."""
         if version > self.learner.version:
             self.learner.version = version + 1
@@ -85,9 +86,11 @@ class HostedPolicy:
             self.unsaved_since = time.monotonic()
 
     def fit_replay(self, budget_bytes: float) -> None:
+        """Shrinks replay to its share of memory, or lets it grow back to what the trainer wants."""
         width = self.learner.layout.width
-        rows = max(int(budget_bytes / 4 / (width + 1)), FEWEST_REPLAY_ROWS)
-        if self.learner.replay.size > rows:
+        rows = min(max(int(budget_bytes / 4 / (width + 1)), FEWEST_REPLAY_ROWS), self._wanted_rows)
+        if rows != self._replay_rows:
+            self._replay_rows = rows
             contents = self.learner.replay.contents()
             self.learner.replay = Replay(rows, width)
             self.learner.replay.add(contents[:, :-1], contents[:, -1])

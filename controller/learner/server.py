@@ -7,9 +7,9 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from importlib import import_module
 
+from slotwise.controller.learner.collector import LearnerCollector
 from slotwise.controller.learner.host import Host
 from slotwise.controller.logs import log
-from slotwise.controller.metrics.learner import LearnerCollector
 from slotwise.controller.settings.service import LearnerSettings
 from slotwise.controller.transport.access import Gate
 from slotwise.controller.transport.http import Health, serving_http
@@ -33,7 +33,7 @@ class Watchdog:
 
 
 async def run_learner(settings: LearnerSettings, as_child: Callable[[Listener], None] | None = None) -> None:
-    """Returns after SIGTERM or SIGINT, with everything saved. A child serves no HTTP, and is handed its listener."""
+    """Returns after a signal, with everything saved. A child serves no HTTP, and is handed its listener."""
     settings.check_reward(built_here=True)
     listener = Listener(settings, MESSAGE_BYTES, "slotwise.proto.v1.LearnerService")
     health = Health(lambda: host.faults(), settings.learner_timeout_seconds)

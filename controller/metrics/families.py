@@ -30,7 +30,7 @@ class Families:
         self._labels[key].append(labels)
         self._values[key].append(value)
 
-    def give_way(self) -> None:
+    def release_gil(self) -> None:
         if time.perf_counter() - self._worked_since > WORK_SECONDS:
             time.sleep(WORK_SECONDS)
             self._worked_since = time.perf_counter()
@@ -39,11 +39,11 @@ class Families:
         for key in sorted(self._values):
             name, kind = f"slotwise_{key}", "counter" if key.endswith("_total") else "gauge"
             family: Any = Metric(name.removesuffix("_total"), HELP.get(key, "A plug-in's own figure."), kind)
-            # The encoder walks these once, so a generator lets it give way as well.
+            # The encoder walks these once, so a generator lets it release the GIL as well.
             family.samples = self._samples(name, key)
             yield family
 
     def _samples(self, name: str, key: str) -> Iterator[Sample]:
         for labels, value in zip(self._labels.pop(key), self._values.pop(key)):
             yield Sample(name, labels, value)
-            self.give_way()
+            self.release_gil()

@@ -8,7 +8,7 @@ from slotwise.controller.errors import InputError
 from slotwise.controller.logs import log
 from slotwise.controller.service.cells import Cells
 from slotwise.controller.service.decisions import Decisions
-from slotwise.controller.service.link import LearnerLink
+from slotwise.controller.service.link import LearnerLink, read_weights
 from slotwise.controller.service.served import SharedPolicy
 from slotwise.controller.storage.policy_file import PolicyFile
 from slotwise.controller.transport.access import Caller, admin_call
@@ -36,7 +36,8 @@ class Admin:
 
     @admin_call
     async def UpdateCell(self, request: pb.UpdateCellRequest, caller: Caller) -> pb.UpdateCellResponse:
-        served = await asyncio.shield(self._cells.update(read_spec(request.cell), caller))
+        spec = await asyncio.to_thread(read_spec, request.cell)
+        served = await asyncio.shield(self._cells.update(spec, caller))
         return pb.UpdateCellResponse(status=self._status(served))
 
     @admin_call
@@ -59,10 +60,8 @@ class Admin:
 
     async def _roll_back(self, policy: SharedPolicy, version: int, caller: Caller) -> pb.RollbackResponse:
         reverted = await self._link.ask("Revert", RevertRequest(policy_id=policy.policy_id, version=version))
-        self._link.put_live(policy, reverted.version, reverted.weights)
+        await self._cells.roll_back(policy.policy_id, read_weights(reverted.version, reverted.weights))
         log.info("rolled_back", {"group": policy.group, "to": version, "as": reverted.version, "by": caller.name})
-        for served in policy.members[:]:
-            await self._cells.store.save_progress(served)
         return pb.RollbackResponse(policy_version=reverted.version)
 
     def _policy(self, cell_id: str, caller: Caller) -> SharedPolicy:

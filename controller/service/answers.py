@@ -13,7 +13,7 @@ from slotwise.proto.v1 import controller_pb2 as pb
 from slotwise.proto.v1.transitions_pb2 import LogRecord
 
 # A long message lets other streams in after this much work.
-TURN_SECONDS: Final = 0.001
+BATCH_SECONDS: Final = 0.001
 BUCKETS_SECONDS: Final[tuple[float, ...]] = (1e-5, 2.5e-5, 5e-5, 1e-4, 2.5e-4, 5e-4, 1e-3, 2.5e-3, 5e-3, 0.01, 0.1, 1.0)
 
 
@@ -25,13 +25,13 @@ class Answers:
         self._open_cells = open_cells
         self._transitions = transitions
 
-    def take_turn(
+    def answer_some(
         self, reports: list[pb.Report], start: int, response: pb.DecideResponse, holder: tuple[str, str]
     ) -> int:
-        """Answer reports from `start` on, at least one. Returns where the next turn must start."""
+        """Answer reports from `start` on, at least one. Returns where the next call must start."""
         add, now = response.decisions.add, monotonic()
         began = perf_counter()
-        turn_ends = began + TURN_SECONDS
+        yield_at = began + BATCH_SECONDS
         for index in range(start, len(reports)):
             report, reply = reports[index], add()
             reply.cell_id = cell_id = report.cell_id
@@ -43,7 +43,7 @@ class Answers:
                 began = self.count(served, began)
             else:
                 began = perf_counter()
-            if began > turn_ends:
+            if began > yield_at:
                 return index + 1
         return len(reports)
 

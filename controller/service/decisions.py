@@ -6,6 +6,7 @@ from importlib.metadata import version
 
 from grpc import StatusCode, aio
 
+from slotwise.controller.assembly import plane_for
 from slotwise.controller.service.answers import Answers
 from slotwise.controller.service.cells import Cells
 from slotwise.controller.service.served import ServedCell
@@ -16,6 +17,8 @@ from slotwise.controller.transport.wire import read_spec
 from slotwise.proto.v1 import controller_pb2 as pb
 
 MAX_REPORTS = 10_000
+# The parts that can be at fault while decisions go on. Each is a name that gRPC health knows, after `slotwise.`.
+PARTS = ("learner", "reward", "storage")
 
 
 class Decisions:
@@ -29,19 +32,19 @@ class Decisions:
     ) -> None:
         self.gate = gate
         self.answers = answers
-        self.streams = 0
         self.release = version("slotwise")
         self._settings = settings
         self._cells = cells
-        self._faults = faults
+        self.faults = faults
 
     def status(self, served: ServedCell) -> pb.CellStatus:
-        return served.status(self._settings.plane, self._settings.reward)
+        return served.status(plane_for(served.cell.spec, self._settings), self._settings.reward)
 
     @call
     async def OpenCell(self, request: pb.OpenCellRequest, caller: Caller) -> pb.OpenCellResponse:
+        spec = await asyncio.to_thread(read_spec, request.cell)
         # A caller that gives up must not leave the change half made.
-        served = await asyncio.shield(self._cells.open_cell(read_spec(request.cell), caller))
+        served = await asyncio.shield(self._cells.open_cell(spec, caller))
         return pb.OpenCellResponse(status=self.status(served))
 
     @call
@@ -52,10 +55,10 @@ class Decisions:
     @call
     async def GetStatus(self, request: pb.GetStatusRequest, caller: Caller) -> pb.GetStatusResponse:
         cells = self._cells
-        response = pb.GetStatusResponse(faults=self._faults(), release=self.release)
+        response = pb.GetStatusResponse(faults=self.faults(), release=self.release)
         for served in [cells.find(request.cell_id, caller)] if request.cell_id else list(cells.open.values()):
             if caller.admin or served.record.owner == caller.name:
-                response.cells.append(self.status(served))
+                response.cells.add().CopyFrom(self.status(served))
                 await asyncio.sleep(0)
         return response
 
@@ -65,22 +68,14 @@ class Decisions:
 
     async def DecideStream(self, requests: object, context: CallContext) -> None:
         caller = await self.gate.admit(context)
-        if self.streams >= self._settings.max_streams:
-            await context.abort(StatusCode.RESOURCE_EXHAUSTED, f"the service has its max_streams, {self.streams}")
-        holder, streams = (caller.name, caller.instance), self._cells.streams
-        self.streams += 1
-        streams[holder] += 1
+        holder = caller.name, caller.instance
         try:
-            await context.send_initial_metadata(())
-            while (request := await context.read()) is not aio.EOF:
-                await context.write(await self.answer(request, holder))
+            with self._cells.stream_of(holder):
+                await context.send_initial_metadata(())
+                while (request := await context.read()) is not aio.EOF:
+                    await context.write(await self.answer(request, holder))
         except RefusedError as error:
             await context.abort(error.code, str(error))
-        finally:
-            self.streams -= 1
-            streams[holder] -= 1
-            if not streams[holder]:
-                del streams[holder]
 
     async def answer(self, request: pb.DecideRequest, holder: tuple[str, str]) -> pb.DecideResponse:
         if len(request.reports) > MAX_REPORTS:
@@ -88,6 +83,6 @@ class Decisions:
         response = pb.DecideResponse()
         response.sequence = request.sequence
         reports, answered = request.reports[:], 0
-        while (answered := self.answers.take_turn(reports, answered, response, holder)) < len(reports):
+        while (answered := self.answers.answer_some(reports, answered, response, holder)) < len(reports):
             await asyncio.sleep(0)
         return response

@@ -27,14 +27,15 @@ FIRST_PAUSE_SECONDS = 0.25
 LONGEST_PAUSE_SECONDS = 30.0
 # Cells send their samples and take newer weights together, once in exchange_seconds. That is seldom, because a
 # learner that shares the slot path's cores may hold one for a millisecond each time that it wakes. A quiet cell waits
-# for TURN_REPORTS reports or TURN_SECONDS, so that what the link costs follows the number of decisions, not of cells.
-# A hurried one goes early, before its paid samples can overflow.
-TURN_REPORTS = 50
-TURN_SECONDS = 5.0
-HURRIED_REPORTS = OUTBOX_SAMPLES // 2
-# How often the link looks for a hurried cell, and how long it lets the learner go unasked.
-LOOK_SECONDS = 0.1
-QUIET_SECONDS = 2.0
+# for more reports, so that the link's cost follows the number of decisions, not of cells. A busy one goes early,
+# before its paid samples can overflow.
+EXCHANGE_REPORTS = 50
+LONGEST_WAIT_SECONDS = 5.0
+EARLY_REPORTS = OUTBOX_SAMPLES // 2
+# How often the link looks for a busy cell, and how long it lets the learner go unasked.
+POLL_SECONDS = 0.1
+HEARTBEAT_SECONDS = 2.0
+REJOIN_SECONDS = 5.0
 FEEDS_A_CALL = 32
 SAMPLE_BYTES_A_CALL = 4_000_000
 # The event loop gets to the reports that wait after this much of the link's work.
@@ -96,12 +97,6 @@ class LearnerLink:
             code = refused.code if refused.code is grpc.StatusCode.INVALID_ARGUMENT else grpc.StatusCode.UNAVAILABLE
             raise RefusedError(code, f"learner: {refused}") from None
 
-    def put_live(self, policy: SharedPolicy, version: int, weights: bytes) -> None:
-        """After a rollback: at once, and in frozen cells too."""
-        self._receive(policy, version, weights)
-        for served in policy.members:
-            self._load(policy, served)
-
     async def _keep_session(self) -> None:
         learner = nullcontext(self._remote) if self._remote else child_learner(self._settings, self._folder_lock)
         try:
@@ -109,7 +104,7 @@ class LearnerLink:
                 self._session = LearnerServiceStub(channel), reach
                 while not self._stopping.is_set():
                     await self._exchange_all(everything=False)
-                    await self._sleep(min(self._settings.exchange_seconds, LOOK_SECONDS))
+                    await self._sleep(min(self._settings.exchange_seconds, POLL_SECONDS))
                 await self._exchange_all(everything=True)
         finally:
             self.up, self._session = False, None
@@ -130,25 +125,25 @@ class LearnerLink:
             if len(fed) == FEEDS_A_CALL or size > SAMPLE_BYTES_A_CALL:
                 await self._exchange(request, fed)
                 request, fed, size = pb.ExchangeRequest(), [], 0
-            await self._give_way()
+            await self._yield_loop()
         # With nothing to say, it still asks now and then, to notice a learner that has died or hung.
-        if fed or not self.up or time.monotonic() - self._answered_at > QUIET_SECONDS:
+        if fed or not self.up or time.monotonic() - self._answered_at > HEARTBEAT_SECONDS:
             await self._exchange(request, fed)
 
     async def _feed(self, policy: SharedPolicy, usual: bool, everything: bool) -> pb.PolicyFeed | None:
         now = time.monotonic()
         if not policy.joined:
             self._cells.drop_if_unused(policy)
-            return self._join(policy) if policy.members and now - policy.failed_at >= TURN_SECONDS else None
+            return self._join(policy) if policy.members and now - policy.failed_at >= REJOIN_SECONDS else None
         parts, policy.leftover = [policy.leftover], b""
         due, size = False, 0
         for served in policy.members[:]:
             if (everything or _is_due(served, now, usual)) and size < 4 * SAMPLE_BYTES_A_CALL:
-                served.turn_at, served.reports_at_turn, due = now, served.reports, True
+                served.exchanged_at, served.reports_at_exchange, due = now, served.reports, True
                 parts.append(served.cell.experience.collect())
                 size += len(parts[-1])
                 served.wants_weights = True
-                await self._give_way()
+                await self._yield_loop()
         self._cells.drop_if_unused(policy)
         if not (due or parts[0]):
             return None
@@ -196,24 +191,16 @@ class LearnerLink:
                 continue
             policy.figures = dict(news.figures)
             policy.first_figures = policy.first_figures or policy.figures
-            if news.weights:
-                self._receive(policy, news.version, news.weights)
+            if news.weights and news.version > policy.version:
+                policy.version, policy.weights = news.version, read_weights(news.version, news.weights)
             for served in policy.members[:]:
                 if served.wants_weights and served.cell.mode is not Mode.FROZEN:
                     self._load(policy, served)
-                    await self._give_way()
+                    await self._yield_loop()
                 served.wants_weights = False
 
-    def _receive(self, policy: SharedPolicy, version: int, weights: bytes) -> None:
-        if version > policy.version:
-            policy.version = version
-            try:
-                policy.weights = Weights(version, load(weights))
-            except SafetensorError as error:
-                raise SlotwiseError(f"the learner's weights can't be read: {error}") from None
-
     def _load(self, policy: SharedPolicy, served: ServedCell) -> None:
-        if policy.weights and policy.weights.version != served.cell.policy_version:
+        if policy.weights and policy.weights is not served.weights:
             try:
                 served.load(policy.weights)
             except InputError as error:
@@ -221,7 +208,7 @@ class LearnerLink:
                 policy.weights = None
                 log.error("weights_refused", {"cell": served.cell_id, "reason": error})
 
-    async def _give_way(self) -> None:
+    async def _yield_loop(self) -> None:
         if time.perf_counter() - self._worked_since > WORK_SECONDS:
             await asyncio.sleep(0)
             self._worked_since = time.perf_counter()
@@ -232,6 +219,14 @@ class LearnerLink:
                 await self._stopping.wait()
 
 
+def read_weights(version: int, encoded: bytes) -> Weights:
+    try:
+        return Weights(version, load(encoded))
+    except SafetensorError as error:
+        raise SlotwiseError(f"the learner's weights can't be read: {error}") from None
+
+
 def _is_due(served: ServedCell, now: float, usual: bool) -> bool:
-    reports = served.reports - served.reports_at_turn
-    return reports >= HURRIED_REPORTS or (usual and (reports >= TURN_REPORTS or now - served.turn_at >= TURN_SECONDS))
+    reports = served.reports - served.reports_at_exchange
+    waited = now - served.exchanged_at >= LONGEST_WAIT_SECONDS
+    return reports >= EARLY_REPORTS or (usual and (reports >= EXCHANGE_REPORTS or waited))

@@ -2,11 +2,12 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import astuple, dataclass, field
 
 from slotwise.controller.core.cell import Cell, Mode
 from slotwise.controller.core.messages import Weights
 from slotwise.controller.core.spec import CellSpec
+from slotwise.controller.storage.archive_folder import folder_name
 from slotwise.controller.storage.transition_log import describe
 from slotwise.controller.transport.wire import CODECS, MODES, write_spec
 from slotwise.proto.v1 import controller_pb2 as pb
@@ -28,6 +29,8 @@ class CellRecord:
     changed: CellSpec | None = None
     # None until an admin sets it.
     mode: Mode | None = None
+    # The policy that it last ran, in whose folder its latest checkpoint is.
+    policy_id: str = ""
 
     @property
     def spec(self) -> CellSpec:
@@ -60,18 +63,25 @@ class SharedPolicy:
 
 
 class ServedCell:
-    def __init__(self, record: CellRecord, cell: Cell, policy_id: str) -> None:
+    def __init__(self, record: CellRecord, cell: Cell, controller: str) -> None:
+        """`controller` tells this service's cells from another's at a shared learner."""
         self.record = record
         self.cell = cell
         self.cell_id = cell.spec.cell_id
         self.codec = CODECS[cell.spec.problem]
         self.message = write_spec(cell.spec)
         self.description = describe(self.message)
-        self.policy_id = policy_id
+        group = cell.spec.policy_group
+        learners = ("group", group) if group else ("cell", controller, self.cell_id)
+        self.policy_id = folder_name(record.owner, learners, cell.spec.problem, cell.policy_name, _shape(cell))
         self.policy: SharedPolicy | None = None
         # Who may report: an owner and an instance.
         self.holder = (record.owner, "")
+        # When the holder's last stream ended.
+        self.disconnected_at = 0.0
         self.weights: Weights | None = None
+        # The version that its policy's latest rollback made.
+        self.rollback_version = 0
         self.watchers: list[Callable[[pb.Report, pb.Decision], None]] = []
         self.reports = 0
         self.late = 0
@@ -81,10 +91,17 @@ class ServedCell:
         # The slot and the position of its newest record in the transition log.
         self.logged_slot: int | None = None
         self.position = 0
-        # A turn is when the cell last sent its samples to the learner. It takes newer weights from the answer.
-        self.seen_at = self.turn_at = self.saved_at = time.monotonic()
-        self.reports_at_turn = self.reports_at_save = 0
+        self.seen_at = self.exchanged_at = self.saved_at = time.monotonic()
+        self.reports_at_exchange = self.reports_at_save = 0
         self.wants_weights = False
+        self.saved_as_trusted = True
+        # Its notices as last logged, without their numbers.
+        self.logged_notices: list[str] = []
+
+    @property
+    def network(self) -> str:
+        """The same for cells that can use each other's weights."""
+        return folder_name(self.cell.spec.problem, self.cell.policy_name, _shape(self.cell))
 
     def restart(self) -> None:
         self.cell.restart()
@@ -120,4 +137,9 @@ class ServedCell:
             policy_trusted=cell.safety.policy_trusted,
             counts=counts,
             last_error=self.last_error,
+            notices=cell.notices(),
         )
+
+
+def _shape(cell: Cell) -> object:
+    return astuple(cell.learning.layout) if cell.learning else ()

@@ -3,22 +3,23 @@
 import asyncio
 import gc
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import uvloop
 
 from slotwise.controller import compiled
-from slotwise.controller.check.watch import Watch
 from slotwise.controller.core.plugins import build
 from slotwise.controller.logs import log
-from slotwise.controller.metrics.service import ServiceCollector
 from slotwise.controller.problems.slicing.problem import Slicing
 from slotwise.controller.problems.slicing.spec import MAX_BLOCKS, SliceSpec, SlicingSpec
 from slotwise.controller.service.admin import Admin
 from slotwise.controller.service.answers import Answers
 from slotwise.controller.service.cells import Cells
-from slotwise.controller.service.decisions import Decisions
+from slotwise.controller.service.collector import ServiceCollector
+from slotwise.controller.service.decisions import PARTS, Decisions
 from slotwise.controller.service.link import LearnerLink
+from slotwise.controller.service.watch import Watch
 from slotwise.controller.settings.service import ServiceSettings
 from slotwise.controller.storage.lock import locked
 from slotwise.controller.storage.transition_log import TransitionLog
@@ -30,8 +31,6 @@ from slotwise.proto.v1.controller_pb2_grpc import add_ControllerServiceServicer_
 from slotwise.proto.v1.watch_pb2_grpc import add_WatchServiceServicer_to_server
 
 MESSAGE_BYTES = 4 * 2**20
-# The parts that can be at fault while decisions go on. Each is a name that gRPC health knows, after `slotwise.`.
-PARTS = ("learner", "reward", "storage")
 TICK_SECONDS = 0.5
 STALLED_SECONDS = 30.0
 # How long another thread may keep the GIL from the slot path. Python's default is five slots.
@@ -39,6 +38,8 @@ SWITCH_SECONDS = 100e-6
 # The garbage collector runs when this many more objects were made than freed. With many cells, the count swings by
 # more than Python's default of 700 while nothing leaks. Much more would let megabytes of garbage lie.
 YOUNG_OBJECTS = 4000
+# The interpreter's own settings, once for each running service.
+_untuned: list[tuple[tuple[int, int, int], float, int]] = []
 
 
 class Service:
@@ -74,15 +75,12 @@ class Service:
         add_ControllerServiceServicer_to_server(self.decisions, listener.server)  # type: ignore[arg-type]
         add_AdminServiceServicer_to_server(Admin(self.decisions, self.cells, self.link), listener.server)  # type: ignore[arg-type]
         add_WatchServiceServicer_to_server(Watch(self.decisions, self.cells), listener.server)  # type: ignore[arg-type]
-        with serving_http(settings.http, ServiceCollector(self, PARTS), self._health) as http:
-            # What was imported lives for ever, and a full collection that walked it would miss dozens of slots.
-            gc.freeze()
-            gc.set_threshold(YOUNG_OBJECTS)
-            sys.setswitchinterval(SWITCH_SECONDS)
+        collector = ServiceCollector(settings, self.cells, self.decisions, self.link, self.transitions)
+        with serving_http(settings.http, collector, self._health) as http, _short_pauses():
             await listener.start()
             async with asyncio.TaskGroup() as tasks:
                 learning = tasks.create_task(self.link.run())
-                chores = [tasks.create_task(chore) for chore in (self._watch(listener), self._keep())]
+                upkeep = [tasks.create_task(job) for job in (self._report_health(listener), self._maintain())]
                 self._health.ready = True
                 on_listening(listener)
                 log.info("listening", {"grpc": listener.address, "http": http, "state_dir": settings.state_dir})
@@ -95,11 +93,12 @@ class Service:
                 await self.cells.save_all()
                 await self._write_transitions()
                 await self.link.stop(learning)
-                for chore in chores:
-                    chore.cancel()
+                for job in upkeep:
+                    job.cancel()
+        self.cells.store.close()
         log.info("stopped")
 
-    async def _watch(self, listener: Listener) -> None:
+    async def _report_health(self, listener: Listener) -> None:
         shown: dict[str, bool] = {}
         while True:
             self._health.beat()
@@ -110,11 +109,11 @@ class Service:
                     await listener.set_health(f"slotwise.{part}", well)
             await asyncio.sleep(TICK_SECONDS)
 
-    async def _keep(self) -> None:
+    async def _maintain(self) -> None:
         while True:
             await asyncio.sleep(min(TICK_SECONDS, self.settings.checkpoint_seconds))
             try:
-                await self.cells.tend()
+                await self.cells.maintain()
             except Exception:  # Anyone can install a plane, and decisions go on whatever its `progress` does.
                 log.exception("upkeep_failed")
             await self._write_transitions()
@@ -129,8 +128,27 @@ class Service:
                 log.error("transition_log_failed", {"reason": error})
 
 
+@contextmanager
+def _short_pauses() -> Iterator[None]:
+    """Tunes the interpreter for the slot path, until the last service that a program has embedded ends."""
+    _untuned.append(_untuned[0] if _untuned else (gc.get_threshold(), sys.getswitchinterval(), gc.get_freeze_count()))
+    # What was imported lives for ever, and a full collection that walked it would miss dozens of slots.
+    gc.freeze()
+    gc.set_threshold(YOUNG_OBJECTS)
+    sys.setswitchinterval(SWITCH_SECONDS)
+    try:
+        yield
+    finally:
+        thresholds, interval, frozen = _untuned.pop()
+        if not _untuned:
+            gc.set_threshold(*thresholds)
+            sys.setswitchinterval(interval)
+            if not frozen:
+                gc.unfreeze()
+
+
 def serve(settings: ServiceSettings) -> None:
-    """Returns after SIGTERM or SIGINT, with everything saved."""
+    """Returns after a signal, with everything saved."""
     with locked(settings.state_dir) as folder_lock:
         # A round trip takes several turns of the loop, and uvloop's are shorter than asyncio's.
         uvloop.run(Service(settings, folder_lock).run())

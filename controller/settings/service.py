@@ -40,6 +40,7 @@ class LearningSettings(Backends):
         """By name alone, since loading a reward may load torch."""
         if self.reward.partition(":")[0] not in (known := installed("rewards")):
             raise InputError(f"{self.reward!r} is not among the rewards: {', '.join(sorted(known))}")
+        self.check_intent()
         if built_here and self.reward in ("llm", "llm-direct"):
             self.require_judge()
 

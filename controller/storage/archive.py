@@ -15,7 +15,8 @@ from safetensors.numpy import save
 from slotwise.controller.core.messages import Arrays
 from slotwise.controller.errors import InputError
 
-FORMAT = 1
+# Format 1 differs only in a cell's checkpoint, which listed the problem's memory by position and not by name.
+FORMAT = 2
 
 
 class DamagedError(InputError):
@@ -45,7 +46,7 @@ def read_archive(path: Path) -> Archive:
         with safe_open(path, "numpy") as file:
             header = file.metadata() or {}
             if (number := int(header["format"])) > FORMAT:
-                raise NewerError(f"{path} has format {number}, from a newer release; this one reads format {FORMAT}")
+                raise NewerError(f"{path} has format {number}, from a newer release; this one reads up to {FORMAT}")
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
         if header.pop("sha256") != _checksum(header, arrays):
             raise DamagedError(f"{path} is damaged: its checksum is wrong")

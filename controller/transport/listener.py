@@ -49,7 +49,9 @@ class Listener:
             raise InputError(f"can't listen on {settings.listen}: {error}") from None
 
     def stop_on_signals(self) -> None:
-        for number in (signal.SIGTERM, signal.SIGINT):
+        # Under nohup, the end of the terminal is not meant to stop it.
+        hangup = [] if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN else [signal.SIGHUP]
+        for number in (signal.SIGTERM, signal.SIGINT, *hangup):
             asyncio.get_running_loop().add_signal_handler(number, self.stopping.set)
 
     async def start(self) -> None:

@@ -94,7 +94,7 @@ CELLS = {
         Panel(
             "Cells back on the rule",
             "none",
-            "Cells in which the policy did worse than the rule, so that the guard handed over.",
+            "Cells in which the policy did worse than the rule, so that the safety monitor handed over.",
             {"cells": f"sum(1 - {now('policy_trusted')})"},
             {None: "green", 1: "orange"},
         ),

@@ -103,8 +103,8 @@ groups:
         annotations:
           summary: "The rule has been deciding for {{ $labels.cell }} most of the time"
           description: >-
-            The guard found the policy worse than the rule, and handed over, so users get the rule's service. This
-            passes after a change of traffic. If it lasts, go back to a version that did well with
+            The safety monitor found the policy worse than the rule, and handed over, so users get the rule's service.
+            This passes after a change of traffic. If it lasts, go back to a version that did well with
             `slotwise rollback`. With an LLM reward, check that the intent does not ask for something that loses QoS.
 
       - alert: SlotwisePolicyFailing

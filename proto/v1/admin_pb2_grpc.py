@@ -98,8 +98,8 @@ class AdminServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def Rollback(self, request, context):
-        """Puts a kept version's weights live under a new number, for every cell that shares the policy. Learning goes on
-        from them, unless the cell is frozen.
+        """Puts a kept version's weights live under a new number, for every cell that shares the policy, open or not. Learning
+        goes on from them, unless the cell is frozen.
 
         INVALID_ARGUMENT      That version is not kept. ListVersions says which are.
         FAILED_PRECONDITION   The cell's policy does not learn.

@@ -58,8 +58,8 @@ class AdminServiceStub:
       UNAVAILABLE           The learner is away. Try again.
     """
     Rollback: _grpc.UnaryUnaryMultiCallable[_admin_pb2.RollbackRequest, _admin_pb2.RollbackResponse]
-    """Puts a kept version's weights live under a new number, for every cell that shares the policy. Learning goes on
-    from them, unless the cell is frozen.
+    """Puts a kept version's weights live under a new number, for every cell that shares the policy, open or not. Learning
+    goes on from them, unless the cell is frozen.
 
       INVALID_ARGUMENT      That version is not kept. ListVersions says which are.
       FAILED_PRECONDITION   The cell's policy does not learn.
@@ -96,8 +96,8 @@ class AdminServiceAsyncStub(AdminServiceStub):
       UNAVAILABLE           The learner is away. Try again.
     """
     Rollback: _aio.UnaryUnaryMultiCallable[_admin_pb2.RollbackRequest, _admin_pb2.RollbackResponse]  # type: ignore[assignment]
-    """Puts a kept version's weights live under a new number, for every cell that shares the policy. Learning goes on
-    from them, unless the cell is frozen.
+    """Puts a kept version's weights live under a new number, for every cell that shares the policy, open or not. Learning
+    goes on from them, unless the cell is frozen.
 
       INVALID_ARGUMENT      That version is not kept. ListVersions says which are.
       FAILED_PRECONDITION   The cell's policy does not learn.
@@ -155,8 +155,8 @@ class AdminServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _admin_pb2.RollbackRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_admin_pb2.RollbackResponse, _abc.Awaitable[_admin_pb2.RollbackResponse]]:
-        """Puts a kept version's weights live under a new number, for every cell that shares the policy. Learning goes on
-        from them, unless the cell is frozen.
+        """Puts a kept version's weights live under a new number, for every cell that shares the policy, open or not. Learning
+        goes on from them, unless the cell is frozen.
 
           INVALID_ARGUMENT      That version is not kept. ListVersions says which are.
           FAILED_PRECONDITION   The cell's policy does not learn.

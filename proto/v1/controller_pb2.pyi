@@ -5,8 +5,8 @@ The contract between a cell and its controller: open the cell, then send a repor
 
 Metadata:
   authorization: Bearer TOKEN   Where the service has tokens. A client certificate can stand in for it.
-  slotwise-instance: TEXT       Optional; up to 64 characters, new for each run of the calling program. It keeps
-                                two programs that use the same cell_id from mixing their reports.
+  slotwise-instance: TEXT       Optional; up to 64 characters that no other running program sends. It keeps two
+                                programs that use the same cell_id from mixing their reports.
 
 Any call can end with:
   UNAVAILABLE          The service is away or stopping. Use your fallback, reconnect, and open your cells again.
@@ -45,7 +45,7 @@ class _SourceEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Source.ValueTy
     SOURCE_LEARNING_SLOT: _Source.ValueType  # 3
     """The learning plane took the slot, and met the most pressing needs first."""
     SOURCE_GUARD: _Source.ValueType  # 4
-    """The guard corrected the policy's answer, or has handed over to the rule."""
+    """The policy's answer was corrected to be feasible, or the safety monitor has handed over to the rule."""
 
 class Source(_Source, metaclass=_SourceEnumTypeWrapper):
     """Who made a decision."""
@@ -57,7 +57,7 @@ SOURCE_RULE: Source.ValueType  # 2
 SOURCE_LEARNING_SLOT: Source.ValueType  # 3
 """The learning plane took the slot, and met the most pressing needs first."""
 SOURCE_GUARD: Source.ValueType  # 4
-"""The guard corrected the policy's answer, or has handed over to the rule."""
+"""The policy's answer was corrected to be feasible, or the safety monitor has handed over to the rule."""
 Global___Source: _TypeAlias = Source  # noqa: Y015
 
 class _ErrorCode:
@@ -577,6 +577,7 @@ class CellStatus(_message.Message):
     POLICY_TRUSTED_FIELD_NUMBER: _builtins.int
     COUNTS_FIELD_NUMBER: _builtins.int
     LAST_ERROR_FIELD_NUMBER: _builtins.int
+    NOTICES_FIELD_NUMBER: _builtins.int
     owner: _builtins.str
     """The name of the caller's token or certificate; empty where the service asks for neither."""
     mode: Global___Mode.ValueType
@@ -585,7 +586,7 @@ class CellStatus(_message.Message):
     reward: _builtins.str
     policy_version: _builtins.int
     policy_trusted: _builtins.bool
-    """False while the guard has handed over to the rule."""
+    """False while the safety monitor has handed over to the rule."""
     last_error: _builtins.str
     """The newest error that a report of this cell got."""
     @_builtins.property
@@ -595,6 +596,10 @@ class CellStatus(_message.Message):
     @_builtins.property
     def counts(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]:
         """Running totals since the cell was opened; docs/protocol.md lists them."""
+
+    @_builtins.property
+    def notices(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """What the operator should know, in sentences: why the rule has the cell, a policy's exception, a caller's mistake."""
 
     def __init__(
         self,
@@ -609,10 +614,11 @@ class CellStatus(_message.Message):
         policy_trusted: _builtins.bool = ...,
         counts: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
         last_error: _builtins.str = ...,
+        notices: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["cell", b"cell"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cell", b"cell", "counts", b"counts", "last_error", b"last_error", "mode", b"mode", "owner", b"owner", "plane", b"plane", "policy", b"policy", "policy_trusted", b"policy_trusted", "policy_version", b"policy_version", "reward", b"reward"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cell", b"cell", "counts", b"counts", "last_error", b"last_error", "mode", b"mode", "notices", b"notices", "owner", b"owner", "plane", b"plane", "policy", b"policy", "policy_trusted", b"policy_trusted", "policy_version", b"policy_version", "reward", b"reward"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

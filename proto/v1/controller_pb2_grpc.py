@@ -74,7 +74,8 @@ class ControllerServiceServicer:
 
         INVALID_ARGUMENT     The message names the field, or says why the policy can't work with this cell. Correct it.
         PERMISSION_DENIED    The cell_id belongs to another caller. Choose another, or have an admin release it.
-        ALREADY_EXISTS       Another instance is driving this cell on a stream. Choose another cell_id, or stop it.
+        ALREADY_EXISTS       Another instance is driving this cell: it has a stream, or it made a call for the cell
+        in the last 2 s plus 1.5 slots. Choose another cell_id, or stop it and try again.
         RESOURCE_EXHAUSTED   The service has all the cells, slices or services that it allows. Use another service.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)

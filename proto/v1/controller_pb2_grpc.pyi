@@ -5,8 +5,8 @@ The contract between a cell and its controller: open the cell, then send a repor
 
 Metadata:
   authorization: Bearer TOKEN   Where the service has tokens. A client certificate can stand in for it.
-  slotwise-instance: TEXT       Optional; up to 64 characters, new for each run of the calling program. It keeps
-                                two programs that use the same cell_id from mixing their reports.
+  slotwise-instance: TEXT       Optional; up to 64 characters that no other running program sends. It keeps two
+                                programs that use the same cell_id from mixing their reports.
 
 Any call can end with:
   UNAVAILABLE          The service is away or stopping. Use your fallback, reconnect, and open your cells again.
@@ -52,7 +52,8 @@ class ControllerServiceStub:
 
       INVALID_ARGUMENT     The message names the field, or says why the policy can't work with this cell. Correct it.
       PERMISSION_DENIED    The cell_id belongs to another caller. Choose another, or have an admin release it.
-      ALREADY_EXISTS       Another instance is driving this cell on a stream. Choose another cell_id, or stop it.
+      ALREADY_EXISTS       Another instance is driving this cell: it has a stream, or it made a call for the cell
+                           in the last 2 s plus 1.5 slots. Choose another cell_id, or stop it and try again.
       RESOURCE_EXHAUSTED   The service has all the cells, slices or services that it allows. Use another service.
     """
     DecideStream: _grpc.StreamStreamMultiCallable[_controller_pb2.DecideRequest, _controller_pb2.DecideResponse]
@@ -96,7 +97,8 @@ class ControllerServiceAsyncStub(ControllerServiceStub):
 
       INVALID_ARGUMENT     The message names the field, or says why the policy can't work with this cell. Correct it.
       PERMISSION_DENIED    The cell_id belongs to another caller. Choose another, or have an admin release it.
-      ALREADY_EXISTS       Another instance is driving this cell on a stream. Choose another cell_id, or stop it.
+      ALREADY_EXISTS       Another instance is driving this cell: it has a stream, or it made a call for the cell
+                           in the last 2 s plus 1.5 slots. Choose another cell_id, or stop it and try again.
       RESOURCE_EXHAUSTED   The service has all the cells, slices or services that it allows. Use another service.
     """
     DecideStream: _aio.StreamStreamMultiCallable[_controller_pb2.DecideRequest, _controller_pb2.DecideResponse]  # type: ignore[assignment]
@@ -143,7 +145,8 @@ class ControllerServiceServicer(metaclass=_abc_1.ABCMeta):
 
           INVALID_ARGUMENT     The message names the field, or says why the policy can't work with this cell. Correct it.
           PERMISSION_DENIED    The cell_id belongs to another caller. Choose another, or have an admin release it.
-          ALREADY_EXISTS       Another instance is driving this cell on a stream. Choose another cell_id, or stop it.
+          ALREADY_EXISTS       Another instance is driving this cell: it has a stream, or it made a call for the cell
+                               in the last 2 s plus 1.5 slots. Choose another cell_id, or stop it and try again.
           RESOURCE_EXHAUSTED   The service has all the cells, slices or services that it allows. Use another service.
         """
 

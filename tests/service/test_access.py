@@ -1,13 +1,16 @@
 import json
 import socket
 import threading
+import time
 from contextlib import ExitStack
 
 import grpc
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
+from slotwise.controller.client.connection import Connection
 from slotwise.controller.errors import InputError, SlotwiseError, validated
+from slotwise.controller.service.cells import LEASE_SECONDS, LEASE_SLOTS
 from slotwise.controller.settings.network import ClientSettings, split_address
 from slotwise.controller.settings.service import LearnerSettings, ServiceSettings
 from slotwise.controller.transport.channel import RefusedError
@@ -207,6 +210,19 @@ def test_two_programs_cannot_drive_one_cell_at_once(ruled, connect):
     first.close()
     eventually(lambda: not ruled.metric("slotwise_streams"))
     assert Witness(second, "busy").step()
+
+
+def test_a_cell_that_is_driven_by_unary_calls_is_kept_until_they_stop(ruled, connect, slotwise):
+    spec, request = marked_spec("polled", slot_seconds=0.5), pb.DecideRequest()
+    CODECS["slicing"].write_report(request.reports.add(cell_id="polled"), marked_report(1))
+    run = ("run", "slicing-paper", "--connect", ruled.address, "--cell", "polled", "--slots", 5)
+    with Connection(ruled.address) as first:
+        first.call(first.controller.OpenCell, pb.OpenCellRequest(cell=write_spec(spec)))
+        for intrude in (lambda: connect(ruled).open(spec), lambda: slotwise(*run)):
+            assert first.call(first.controller.Decide, request).decisions[0].source
+            assert "try again in" in refused(Code.ALREADY_EXISTS, intrude)
+    time.sleep(LEASE_SLOTS * spec.slot_seconds + LEASE_SECONDS)
+    assert Witness(connect(ruled), "polled").step()
 
 
 def test_each_limit_refuses_and_health_still_answers(start_service, connect):

@@ -15,7 +15,7 @@ from slotwise.controller.core.messages import Source
 from slotwise.controller.errors import InputError, ReportError
 from slotwise.controller.problems.slicing.spec import SlicingReport
 from slotwise.controller.service.cells import Cells
-from slotwise.controller.service.link import FEEDS_A_CALL, HURRIED_REPORTS, LearnerLink
+from slotwise.controller.service.link import EARLY_REPORTS, FEEDS_A_CALL, LearnerLink
 from slotwise.controller.settings.service import ServiceSettings
 from slotwise.controller.storage.policy_file import read_policy
 from slotwise.controller.storage.transition_log import log_files
@@ -278,7 +278,7 @@ def test_a_cell_that_changes_while_the_link_goes_round_still_joins_the_learner(t
     assert "last" in joined
 
 
-def test_cells_wake_the_learner_together_and_only_a_hurried_one_does_so_in_between(tmp_path):
+def test_cells_wake_the_learner_together_and_only_a_busy_one_does_so_in_between(tmp_path):
     settings = ServiceSettings(state_dir=tmp_path, exchange_seconds=5)
     cells, calls = Cells(settings), []
 
@@ -292,7 +292,7 @@ def test_cells_wake_the_learner_together_and_only_a_hurried_one_does_so_in_betwe
     async def rounds():
         first, second = [await cells.open_cell(marked_spec(name), Caller("", True, "")) for name in "ab"]
         link = CountingLink(settings, cells, folder_lock=-1)
-        for first.reports, second.reports in ((0, 0), (100, 0), (100, 100), (HURRIED_REPORTS, 100)):
+        for first.reports, second.reports in ((0, 0), (100, 0), (100, 100), (EARLY_REPORTS, 100)):
             await link._exchange_all(everything=False)
         first.reports += 100
         link._usual_at -= 5

@@ -15,6 +15,7 @@ from slotwise.controller.errors import InputError, SlotwiseError
 from slotwise.controller.settings.judge import JudgeSettings
 from slotwise.controller.settings.network import ClientSettings
 from slotwise.controller.settings.service import ServiceSettings
+from slotwise.controller.storage.archive import read_archive
 from slotwise.controller.storage.policy_file import read_policy
 from slotwise.simulator.scenario import load_scenario
 from support.history import Witness
@@ -99,6 +100,36 @@ def test_a_taken_port_stops_the_service(ruled, start_service, setting):
     assert "Traceback" not in str(failed.value)
 
 
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGHUP])
+def test_each_signal_to_stop_saves_the_cells(start_service, connect, number):
+    service = start_service("--policy", "rule", "--plane", "dynamic", wrapper=("env", "--default-signal"))
+    Witness(connect(service)).run(7)
+    service.process.send_signal(number)
+    assert service.process.wait(60) == 0
+    newest = max(path for path in service.state_dir.glob("cells/*/*/*") if path.parent.name != "record")
+    assert read_archive(newest).facts["progress"]["slots"] == 7
+
+
+def test_under_nohup_a_hangup_does_not_stop_the_service(start_service, connect):
+    service = start_service("--policy", "rule", wrapper=("env", "--ignore-signal=HUP"))
+    service.process.send_signal(signal.SIGHUP)
+    assert Witness(connect(service)).run(50)
+    assert not service.events("draining")
+
+
+def test_a_failing_policy_fails_the_run_and_shows_in_status_log_and_metrics(start_service, slotwise, tmp_path):
+    (tmp_path / "broken.py").write_text("class Policy:\n def __init__(s, c): pass\n def act(s, *a): return 1 / 0\n")
+    (tmp_path / "broken-1.dist-info").mkdir()
+    (tmp_path / "broken-1.dist-info/METADATA").write_text("Name: broken\nVersion: 1\n")
+    (tmp_path / "broken-1.dist-info/entry_points.txt").write_text("[slotwise.slicing_policies]\nbad = broken:Policy")
+    service = start_service("--policy", "bad,rule", wrapper=("env", f"PYTHONPATH={tmp_path}"))
+    with pytest.raises(SlotwiseError, match=r"ZeroDivisionError.*broken.py:3"):
+        slotwise("run", "slicing-paper", "--connect", service.address, "--slots", 50)
+    assert "ZeroDivisionError" in slotwise("status", "--connect", service.address)
+    assert "ZeroDivisionError" in service.wait_for("cell_notice")["notice"]
+    assert service.metric("slotwise_cell_notices") == 1
+
+
 def test_two_services_cannot_share_a_folder(ruled, start_service):
     with pytest.raises(SlotwiseError, match="another service or learner is using"):
         start_service("--policy", "rule", state_dir=ruled.state_dir)
@@ -111,6 +142,7 @@ def test_two_services_cannot_share_a_folder(ruled, start_service):
         (["--plane", "static:many"], "static"),
         (["--reward", "lmm"], "not among the rewards"),
         (["--reward", "llm"], "--llm-url"),
+        (["--intent", "favour voice"], "intent"),
         (["--listen", "50051"], "listen: must be HOST:PORT"),
         (["--start-from", __file__], "is not Slotwise's"),
     ],

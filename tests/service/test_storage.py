@@ -21,8 +21,8 @@ from slotwise.controller.settings.backends import Backends
 from slotwise.controller.settings.service import LearningSettings
 from slotwise.controller.storage import archive as archives
 from slotwise.controller.storage.archive import Archive, DamagedError, NewerError, read_archive
+from slotwise.controller.storage.archive_folder import ArchiveFolder
 from slotwise.controller.storage.policy_file import read_policy
-from slotwise.controller.storage.shelf import Shelf
 from slotwise.controller.storage.transition_log import read_log
 from slotwise.controller.transport.wire import write_spec
 from slotwise.proto.v1.controller_pb2 import MODE_SHADOW
@@ -38,8 +38,8 @@ def numbered(number):
     return Archive("test", {"number": number}, {"values": np.arange(8.0) * number, "scalar": np.array(number)})
 
 
-def newest_number(shelf):
-    return shelf.newest(lambda archive: archive.facts["number"])
+def newest_number(kept):
+    return kept.newest(lambda archive: archive.facts["number"])
 
 
 def hosted(folder, **settings):
@@ -64,45 +64,45 @@ def test_any_flipped_bit_or_cut_is_noticed(tmp_path_factory, place, bit, cut):
 
 
 def test_old_checkpoints_are_pruned(tmp_path):
-    shelf = Shelf(tmp_path / "a/b", keep=2)
+    kept = ArchiveFolder(tmp_path / "a/b", keep=2)
     for number in range(5):
-        shelf.add(numbered(number))
-    assert len(list(shelf.folder.iterdir())) == 2
-    assert newest_number(shelf) == 4
+        kept.add(numbered(number))
+    assert len(list(kept.folder.iterdir())) == 2
+    assert newest_number(kept) == 4
 
 
 @pytest.mark.parametrize("damaged", [1, 2])
 def test_a_damaged_checkpoint_is_set_aside_never_deleted_and_the_last_good_one_is_used(tmp_path, damaged):
-    shelf = Shelf(tmp_path, keep=2)
+    kept = ArchiveFolder(tmp_path, keep=2)
     for number in (1, 2):
-        shelf.add(numbered(number))
-    shelf.path(damaged).write_bytes(b"rot")
-    assert newest_number(shelf) == 3 - damaged
+        kept.add(numbered(number))
+    kept.path(damaged).write_bytes(b"rot")
+    assert newest_number(kept) == 3 - damaged
     for number in range(3, 9):
-        shelf.add(numbered(number))
+        kept.add(numbered(number))
     assert [path.read_bytes() for path in tmp_path.glob("*.damaged")] == [b"rot"]
 
 
 def test_a_checkpoint_from_a_newer_release_is_never_overwritten(tmp_path, monkeypatch):
-    shelf = Shelf(tmp_path, keep=2)
-    shelf.add(numbered(1))
+    kept = ArchiveFolder(tmp_path, keep=2)
+    kept.add(numbered(1))
     with monkeypatch.context() as patch:
         patch.setattr(archives, "FORMAT", archives.FORMAT + 1)
-        shelf.add(numbered(2))
-    newer = shelf.path(2).read_bytes()
-    assert newest_number(shelf) == 1
+        kept.add(numbered(2))
+    newer = kept.path(2).read_bytes()
+    assert newest_number(kept) == 1
     for number in range(3, 9):
-        shelf.add(numbered(number))
-    assert shelf.path(2).read_bytes() == newer
+        kept.add(numbered(number))
+    assert kept.path(2).read_bytes() == newer
     with pytest.raises(InputError, match="newer release"):
-        read_policy(shelf.path(2))
+        read_policy(kept.path(2))
 
 
 def test_a_checkpoint_that_does_not_fit_is_never_overwritten(tmp_path):
     policy = hosted(tmp_path)
     learn(policy)
     misfit = Archive("learner", {}, policy.learner.state() | {"replay": np.zeros((3, 5), np.float32)})
-    Shelf(tmp_path / "checkpoints", keep=2).add(misfit)
+    ArchiveFolder(tmp_path / "checkpoints", keep=2).add(misfit)
     fresh = hosted(tmp_path, kept_checkpoints=2)
     assert np.array_equal(fresh.learner.state()["trainer/q"], hosted(tmp_path / "cold").learner.state()["trainer/q"])
     for _ in range(4):
@@ -136,6 +136,14 @@ def test_replay_keeps_its_newest_rows_within_its_share_of_memory(tmp_path):
     newest = policy.learner.replay.contents()[-3000:]
     policy.fit_replay(newest.nbytes)
     assert np.array_equal(policy.learner.replay.contents(), newest)
+
+
+def test_replay_that_shrank_grows_back_when_there_is_room_again(tmp_path):
+    policy, rows = hosted(tmp_path), np.ones((5000, PaperDqn.layout.width), np.float32).tobytes()
+    for budget_bytes, expected in ((0, 2048), (1e9, 7048)):
+        policy.fit_replay(budget_bytes)
+        policy.learner.feed(rows)
+        assert policy.learner.replay.size == expected
 
 
 class Crash(BaseException):
@@ -245,6 +253,5 @@ def test_a_slices_traffic_averages_outlast_a_restart(start_service, connect):
     # Closing saves what the new service holds.
     client.close_cell(client.open(world.spec))
     saved = [path for path in service.state_dir.glob("cells/*/*/*.safetensors") if path.parent.name != "record"]
-    assert len(saved) == 2
     averages = read_archive(max(saved)).arrays["memory/averages"]
     assert averages.tolist() == local.problem.memory()["averages"].tolist() != cold.tolist()

@@ -89,8 +89,8 @@ def transitions_in(replay):
 
 def newest_checkpoints(state_dir):
     """Each policy's newest learner checkpoint."""
-    shelves = [sorted(folder.glob("*.safetensors")) for folder in state_dir.glob("policies/*/checkpoints")]
-    return [read_archive(files[-1]) for files in shelves if files]
+    folders = [sorted(folder.glob("*.safetensors")) for folder in state_dir.glob("policies/*/checkpoints")]
+    return [read_archive(files[-1]) for files in folders if files]
 
 
 def check_state(state_dir):

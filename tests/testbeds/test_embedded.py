@@ -18,13 +18,17 @@ def settings(tmp_path, **more):
     return ServiceSettings(listen="127.0.0.1:0", http="127.0.0.1:0", state_dir=tmp_path, policy="rule", **more)
 
 
-@pytest.fixture(autouse=True)
-def _leave_the_interpreter_as_it_was():
-    interval, thresholds = sys.getswitchinterval(), gc.get_threshold()
-    yield
-    sys.setswitchinterval(interval)
-    gc.set_threshold(*thresholds)
+def test_closing_leaves_the_interpreter_as_it_was_in_whatever_order(tmp_path):
+    def interpreter():
+        return sys.getswitchinterval(), gc.get_threshold(), gc.get_freeze_count()
+
     gc.unfreeze()
+    before, spec = interpreter(), load_scenario("slicing-paper").world(0).spec
+    first, second = (Embedded(spec, settings(tmp_path / name)) for name in "ab")
+    first.close()
+    assert interpreter() != before
+    second.close()
+    assert interpreter() == before
 
 
 @pytest.mark.parametrize("scenario", ["slicing-stale", "edge-rightsizing"])

@@ -1,21 +1,24 @@
 """Reads the service's counters at a scrape, from the scrape's own thread."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from dataclasses import dataclass
 from itertools import accumulate
-from typing import TYPE_CHECKING
 
 from prometheus_client import PROCESS_COLLECTOR
 from prometheus_client.metrics_core import HistogramMetricFamily, Metric
 from prometheus_client.utils import floatToGoString
 
+from slotwise.controller.assembly import plane_for
 from slotwise.controller.core.cell import Mode
 from slotwise.controller.metrics.catalogue import HELP
 from slotwise.controller.metrics.families import Families
 from slotwise.controller.service.answers import BUCKETS_SECONDS
+from slotwise.controller.service.cells import Cells
+from slotwise.controller.service.decisions import PARTS, Decisions
+from slotwise.controller.service.link import LearnerLink
 from slotwise.controller.service.served import ServedCell
-
-if TYPE_CHECKING:
-    from slotwise.controller.service.server import Service
+from slotwise.controller.settings.service import ServiceSettings
+from slotwise.controller.storage.transition_log import TransitionLog
 
 # What a policy shows before the learner has answered for it.
 UNTRAINED = dict.fromkeys(
@@ -32,16 +35,17 @@ UNTRAINED = dict.fromkeys(
 )
 
 
+@dataclass
 class ServiceCollector:
-    def __init__(self, service: "Service", parts: Sequence[str]) -> None:
-        self._service = service
-        self._parts = parts
+    settings: ServiceSettings
+    cells: Cells
+    decisions: Decisions
+    link: LearnerLink
+    transitions: TransitionLog | None
 
     def collect(self) -> Iterator[Metric]:
-        service, families = self._service, Families()
-        cells, decisions, link = list(service.cells.open.values()), service.decisions, service.link
-        answers = service.answers
-        room, unlabelled = service.settings.max_labelled_units, 0
+        families, cells, link, answers = Families(), list(self.cells.open.values()), self.link, self.decisions.answers
+        room, unlabelled = self.settings.max_labelled_units, 0
         for served in cells:
             self._add_cell(families, served)
             if len(served.cell.problem.units) <= room:
@@ -60,43 +64,44 @@ class ServiceCollector:
                     judge[key] = max(value, judge.get(key, 0))
                 else:
                     families.add(key, labels, value)
-            families.give_way()
+            families.release_gil()
         if not cells:
             families.add("decisions_total", {}, 0)
             families.add("policy_version", {}, 0)
 
-        faults = service.faults()
+        faults = self.decisions.faults()
         for key, value in {
-            f"build_info:release={decisions.release}": 1,
+            f"build_info:release={self.decisions.release}": 1,
             "cells": len(cells),
-            "cells_limit": service.settings.max_cells,
-            "cells_expired_total": service.cells.expired,
+            "cells_limit": self.settings.max_cells,
+            "cells_expired_total": self.cells.expired,
             "cells_unlabelled": unlabelled,
-            "streams": decisions.streams,
+            "streams": self.cells.streams,
             "unknown_cell_reports_total": answers.unknown_cell_reports,
-            "transitions_dropped_total": service.transitions.dropped if service.transitions else 0,
+            "transitions_dropped_total": self.transitions.dropped if self.transitions else 0,
             "learner_up": link.up,
             "learner_failures_total": link.failures,
             "learner_lost_sample_bytes_total": link.lost_sample_bytes,
             **judge,
-            **{f"fault:part={part}": part in faults for part in self._parts},
+            **{f"fault:part={part}": part in faults for part in PARTS},
         }.items():
             families.add(key, {}, value)
         yield from families
         bounds = [*map(floatToGoString, BUCKETS_SECONDS), "+Inf"]
         buckets = list(zip(bounds, accumulate(answers.bucket_counts[:])))
         yield HistogramMetricFamily("slotwise_decision_seconds", HELP["decision_seconds"], buckets, answers.seconds)
-        families.give_way()
+        families.release_gil()
         yield from PROCESS_COLLECTOR.collect()
 
     def _add_cell(self, families: Families, served: ServedCell) -> None:
         cell, labels = served.cell, {"cell": served.cell_id}
         experience, comparison = cell.experience, cell.safety
-        runs = {"problem": cell.spec.problem, "policy": cell.policy_name, "plane": self._service.settings.plane}
+        runs = {"problem": cell.spec.problem, "policy": cell.policy_name, "plane": plane_for(cell.spec, self.settings)}
         families.add("cell_info", labels | runs | {"group": served.policy.group if served.policy else ""}, 1)
         figures = {
             **{f"cell_mode:mode={mode}": cell.mode is mode for mode in Mode},
             "cell_slot_seconds": cell.spec.slot_seconds,
+            "cell_notices": len(cell.notices()),
             "cell_blocks": cell.problem.blocks,
             **{f"decisions_total:source={source.name.lower()}": count for source, count in cell.decisions.items()},
             "late_decisions_total": served.late,
@@ -124,7 +129,7 @@ class ServiceCollector:
         }
         for key, value in figures.items():
             families.add(key, labels, value)
-        families.give_way()
+        families.release_gil()
 
     def _add_units(self, families: Families, served: ServedCell) -> None:
         problem, unit = served.cell.problem, served.codec.unit
@@ -132,4 +137,4 @@ class ServiceCollector:
         for key, values in problem.figures().items():
             for each, value in zip(labels, values):
                 families.add(f"{unit}_{key}", each, value)
-            families.give_way()
+            families.release_gil()

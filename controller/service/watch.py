@@ -6,7 +6,6 @@ from contextlib import suppress
 
 from grpc import StatusCode
 
-from slotwise.controller.check.watcher import MAX_SECONDS
 from slotwise.controller.errors import InputError
 from slotwise.controller.service.cells import Cells
 from slotwise.controller.service.decisions import Decisions
@@ -15,6 +14,7 @@ from slotwise.controller.transport.channel import RefusedError
 from slotwise.proto.v1.controller_pb2 import Decision, Report
 from slotwise.proto.v1.watch_pb2 import WatchRequest, WatchResponse
 
+MAX_SECONDS = 3600
 MAX_RECORDS = 2000
 MAX_BYTES = 3_000_000
 MAX_WATCHERS = 4

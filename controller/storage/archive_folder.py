@@ -26,7 +26,7 @@ def folder_name(*parts: object) -> str:
     return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:32]
 
 
-class Shelf:
+class ArchiveFolder:
     """Deletes only files that it can read. Any method may raise OSError."""
 
     def __init__(self, folder: Path, keep: int) -> None:
