@@ -15,6 +15,7 @@ from tempfile import TemporaryDirectory
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from support import edgeric, srsran
 from support.bridge import RULE, BridgeProcess
+from support.gnb_scheduler import Ue
 from support.kernel import Host, own_cgroups
 from support.service import eventually
 
@@ -38,7 +39,7 @@ def on_cgroup(stack, folder, names):
 
 def on_edgeric(stack, folder, names):
     gnb = stack.enter_context(edgeric.Gnb(folder, "25.10"))
-    gnb.ues = {0x4601 + index: edgeric.Ue(3000 // len(names)) for index in range(2 * len(names))}
+    gnb.ues = {0x4601 + index: Ue(3000 // len(names)) for index in range(2 * len(names))}
     return gnb.table | {"slices": [{"name": name, "seats": 2} for name in names]}, RULE, (), lambda: gnb.slot(0)
 
 

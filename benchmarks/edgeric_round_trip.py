@@ -21,7 +21,8 @@ from slotwise.controller.client.connection import Connection
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from support.bridge import BridgeProcess, example
-from support.edgeric import Gnb, Ue
+from support.edgeric import Gnb
+from support.gnb_scheduler import Ue
 
 ECHO = """
 import sys, zmq

@@ -8,6 +8,7 @@ from typing import Literal
 
 from pydantic import Field
 
+from slotwise.backends.testbeds.edgeric_weights import Ceilings, divide
 from slotwise.backends.testbeds.edgeric_wire import VERSIONS, Ue
 from slotwise.backends.testbeds.sliced import SlicedLink, within
 from slotwise.backends.testbeds.ue_map import UeMap, UeSlice
@@ -36,12 +37,17 @@ class EdgeRic:
     def __init__(self, description: Description) -> None:
         cell = validated(EdgeRicCell, description.table, description.source)
         self._wire = wire = VERSIONS[cell.version]
-        self.spec = cell.cell_spec(cell.slices, description.source, reports_loss=wire.detailed)
+        reports = {"reports_loss": wire.detailed, "reports_block_bytes": wire.detailed}
+        self.spec = cell.cell_spec(cell.slices, description.source, learning_out_of_band=True, **reports)
+        self._ceilings = Ceilings(cell.blocks, [part.grace_slots is not None for part in cell.slices])
         self._map = UeMap(cell.slices, cell.slot_seconds, description.source)
         self._ues: dict[int, Ue] = {}
+        # By UE: what a block carried in its last grant, and the blocks that its backlog needs.
+        self._block_bytes: dict[int, float] = {}
+        self._needs: dict[int, int] = {}
         self._tti = 0
-        # The slot that each recent decision is for, with its blocks and learning blocks.
-        self._sent: deque[tuple[int, Sequence[int], int]] = deque(maxlen=cell.control_delay_slots + 1)
+        # The slot that each recent decision is for, with its blocks.
+        self._sent: deque[tuple[int, Sequence[int]]] = deque(maxlen=cell.control_delay_slots + 1)
         self._totals = {name: [0.0] * len(cell.slices) for name in ("served_bytes", "lost_bytes")}
         self._endpoint = cell.control or wire.control
         self._context = zmq.Context()
@@ -65,7 +71,7 @@ class EdgeRic:
             ues = {rnti: ue._replace(served_bytes=0) for rnti, ue in ues.items()}
         self._tti, known = tti, self._ues
         for rnti in self._map.update(ues.keys()):
-            del known[rnti]
+            del known[rnti], self._block_bytes[rnti], self._needs[rnti]
         backlog, served, lost, used = ([0.0] * len(self.spec.slices) for _ in range(4))
         for rnti, index in self._map.slice_of.items():
             if ue := ues.get(rnti):
@@ -74,24 +80,33 @@ class EdgeRic:
                 used[index] += ue.blocks
                 if ue.dropped_sdus != before.dropped_sdus:
                     lost[index] += growth(before.dropped_sdus, ue.dropped_sdus) * ue.sdu_bytes
+                self._follow_channel(rnti, ue)
             backlog[index] += known[rnti].backlog_bytes
         for totals, amounts in zip(self._totals.values(), (served, lost)):
             for index, amount in enumerate(amounts):
                 totals[index] += amount
-        applied, learning_blocks = self._in_force(used, served)
-        return SlicingReport(tti, applied, backlog, served, learning_blocks, lost if self._wire.detailed else ())
+        decided = next((allocation for slot, allocation in self._sent if slot == tti), None)
+        if not self._wire.detailed:
+            applied = decided or within([amount / self.spec.block_bytes for amount in served], self.spec.blocks)
+            return SlicingReport(tti, applied, backlog, served)
+        self._ceilings.observe({rnti: ues[rnti].blocks if rnti in ues else 0 for rnti in known}, self._needs)
+        applied = self._applied(decided, within(used, self.spec.blocks), backlog)
+        return SlicingReport(tti, applied, backlog, served, 0, lost, block_bytes=self._slices_block_bytes())
 
     def apply(self, allocation: Sequence[int], learning_blocks: int) -> None:
         spec = self.spec
         needs: list[dict[int, int]] = [{} for _ in allocation]
         for rnti, index in self._map.slice_of.items():
-            needs[index][rnti] = math.ceil(self._ues[rnti].backlog_bytes / spec.block_bytes)
+            needs[index][rnti] = self._needs[rnti]
         blocks_of: dict[int, int] = {}
-        for blocks, members in zip(allocation, needs):
-            blocks_of |= divide(blocks, members, self._tti)
+        if self._wire.detailed:
+            blocks_of = self._ceilings.choose(allocation, needs, self._tti)
+        else:
+            for blocks, members in zip(allocation, needs):
+                blocks_of |= divide(blocks, members, self._tti)
         (self._control or self._bind()).send(self._wire.write(self._tti, blocks_of, spec.blocks))
         slot = (self._tti + 1 + spec.control_delay_slots) % (spec.slot_modulus or TTI_MODULUS)
-        self._sent.append((slot, allocation, learning_blocks))
+        self._sent.append((slot, allocation))
 
     def restore(self) -> None:
         """Without weights, the gNB returns to its own scheduler within two slots."""
@@ -102,13 +117,32 @@ class EdgeRic:
     def close(self) -> None:
         self._context.destroy(linger=0)
 
-    def _in_force(self, used: Sequence[float], served: Sequence[float]) -> tuple[Sequence[int], int]:
-        """The gNB acknowledges nothing. What was sent is believed, unless a slice is seen to use more than that."""
-        for slot, allocation, learning_blocks in self._sent:
-            if slot == self._tti and all(map(float.__le__, used, allocation)):
-                return allocation, learning_blocks
-        observed = used if self._wire.detailed else [amount / self.spec.block_bytes for amount in served]
-        return within(observed, self.spec.blocks), 0
+    def _follow_channel(self, rnti: int, ue: Ue) -> None:
+        if ue.blocks and ue.served_bytes:
+            self._block_bytes[rnti] = ue.served_bytes / ue.blocks
+        carried = self._block_bytes.setdefault(rnti, self.spec.block_bytes)
+        self._needs[rnti] = math.ceil(ue.backlog_bytes / carried) if ue.in_range else 0
+
+    def _slices_block_bytes(self) -> list[float]:
+        """The mean over a slice's UEs. Served bytes can't tell it, since the gNB need not use a UE's ceiling."""
+        sums, counts = [0.0] * len(self.spec.slices), [0] * len(self.spec.slices)
+        for rnti, index in self._map.slice_of.items():
+            sums[index] += self._block_bytes[rnti]
+            counts[index] += 1
+        return [total / count if count else self.spec.block_bytes for total, count in zip(sums, counts)]
+
+    def _applied(self, decided: Sequence[int] | None, used: list[int], backlog: Sequence[float]) -> Sequence[int]:
+        """The blocks that each slice had. One that was emptied could have had those of its own that stayed idle."""
+        if decided is None:
+            return used
+        if all(abs(blocks - had) <= 1 for blocks, had in zip(decided, used)):
+            return decided
+        idle = self.spec.blocks - sum(used)
+        for index, blocks in enumerate(decided):
+            if not backlog[index] and (more := min(blocks - used[index], idle)) > 0:
+                used[index] += more
+                idle -= more
+        return used
 
     def _bind(self) -> "zmq.Socket[bytes]":
         """Not before the first decision, so that a dry run can watch beside another controller."""
@@ -126,19 +160,3 @@ class EdgeRic:
             raise InputError(f"can't send weights on {self._endpoint}: {error}") from None
         self._control = control
         return control
-
-
-def divide(blocks: int, needs: Mapping[int, int], turn: int) -> dict[int, int]:
-    """A slice's blocks among its UEs: max-min fair up to their needs, then evenly. Ties go round with `turn`."""
-    if len(needs) < 2:
-        return dict.fromkeys(needs, blocks)
-    order = list(needs)
-    order = order[turn % len(order) :] + order[: turn % len(order)]
-    if len(order) <= blocks:
-        order.sort(key=needs.__getitem__)
-    shares = {}
-    for left, rnti in zip(range(len(order), 0, -1), order):
-        shares[rnti] = min(needs[rnti], -(-blocks // left))
-        blocks -= shares[rnti]
-    each, odd = divmod(blocks, len(order))
-    return {rnti: shares[rnti] + each + (place < odd) for place, rnti in enumerate(order)}

@@ -18,7 +18,7 @@ SCHEMA = {
     "Weights": {"ran_index": (1, "uint32"), "weights": (2, "float[]")},
     "TtiMetrics": {"tti_index": (1, "uint32"), "timestamp_us": (2, "uint64"), "ues": (3, "TtiUe[]")},
     "TtiUe": {"rnti": (1, "uint32"), "mac": (2, "Mac"), "rlc_drb": (4, "Rlc[]")},
-    "Mac": {"dl_buffer": (3, "uint32"), "dl_tbs": (5, "uint32"), "dl_prbs": (13, "uint32")},
+    "Mac": {"cqi": (1, "uint32"), "dl_buffer": (3, "uint32"), "dl_tbs": (5, "uint32"), "dl_prbs": (13, "uint32")},
     "Rlc": {"tx_sdus": (2, "uint64"), "tx_sdu_bytes": (3, "uint64"), "tx_dropped_sdus": (6, "uint64")},
     "TtiWeights": {"tti_index": (2, "uint32"), "ue_weights": (3, "UeWeight[]")},
     "UeWeight": {"rnti": (1, "uint32"), "weight": (2, "float")},
@@ -35,6 +35,8 @@ class Ue(NamedTuple):
     blocks: int = 0
     dropped_sdus: int = 0
     sdu_bytes: float = USUAL_SDU_BYTES
+    # The gNB schedules no UE whose CQI is 0.
+    in_range: bool = True
 
 
 class On5g:
@@ -80,13 +82,15 @@ class V2510:
                 dropped += bearer.tx_dropped_sdus
                 sdus += bearer.tx_sdus
                 size += bearer.tx_sdu_bytes
-            ues[ue.rnti] = Ue(mac.dl_buffer, mac.dl_tbs, mac.dl_prbs, dropped, size / sdus if sdus else USUAL_SDU_BYTES)
+            sdu_bytes = size / sdus if sdus else USUAL_SDU_BYTES
+            ues[ue.rnti] = Ue(mac.dl_buffer, mac.dl_tbs, mac.dl_prbs, dropped, sdu_bytes, mac.cqi > 0)
         return message.tti_index, ues
 
     def write(self, tti: int, blocks_of: Mapping[int, int], blocks: int) -> bytes:
         message = _MESSAGES["TtiWeights"](tti_index=tti)
         for rnti, share in blocks_of.items():
-            message.ue_weights.add(rnti=rnti, weight=share / blocks)
+            # The gNB rounds down, and a float32 may be a little short.
+            message.ue_weights.add(rnti=rnti, weight=min((share + 1 / 64) / blocks, 1.0))
         frame: bytes = message.SerializeToString()
         return frame
 
