@@ -117,7 +117,7 @@ def measure(path, is_traffic):
     if is_traffic:
         arrivals, _ = replay_traffic(path, 0.001, 512, 8.5, np.random.default_rng(0))
     else:
-        steps = len(read_demand(path).cpu)
+        steps = sum(len(each.usage["cpu"].values) for each in read_demand(path)[0])
     figures = {"seconds": time.perf_counter() - wall, "cpu_seconds": time.process_time() - cpu}
     figures["peak_mb"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
     if not is_traffic:

@@ -62,11 +62,12 @@ class EdgeWorld:
         described = scenario.model_dump(include=set(EdgeSpec.model_fields))
         self.natural_slots = scenario.slots
         if traces:
-            if len(traces) != len(services):
-                services = [services[0] | {"name": f"trace-{number + 1}"} for number in range(len(traces))]
-            replay = Replay(traces, [part["name"] for part in services], scenario.slot_seconds, scenario.one_pass)
+            names, sizes = [part["name"] for part in services], ("cpu_cores", "memory_bytes", "bandwidth_bps")
+            replay = Replay(traces, names, [described[key] for key in sizes], scenario.slot_seconds, scenario.one_pass)
+            if replay.names != names:
+                services = [services[0] | {"name": name} for name in replay.names]
             chunks, self.notes = replay.chunks(), replay.notes
-            described["slot_seconds"] = replay.slot_seconds
+            described |= dict(zip(sizes, replay.capacity), slot_seconds=replay.slot_seconds)
             if scenario.one_pass:
                 self.natural_slots = replay.slots
         else:

@@ -1,114 +1,63 @@
 """The Azure Packing 2020 database: one request for a virtual machine a step, in time order."""
 
 import sqlite3
-import tempfile
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing
 from pathlib import Path
-from typing import IO
+from tempfile import NamedTemporaryFile
+from typing import IO, Any
 
 import numpy as np
 
 from slotwise.controller.errors import InputError
-from slotwise.simulator.traces.files import SQLITE, check_size, first_bytes
-from slotwise.simulator.traces.recording import Demand, Floats
+from slotwise.controller.problems.edge.spec import RESOURCES
+from slotwise.simulator.traces.files import check_size
+from slotwise.simulator.traces.recording import Demand, Usage
 
 SIZES = ("core", "memory", "nic")
-REQUEST = np.dtype([("start", np.float64), ("type", np.int64)])
-MAX_TYPE_ROWS = 1_000_000
+# SQLite sorts text above every number, so these bounds leave out text and NULL alike.
+REQUESTS = "SELECT starttime, vmTypeId FROM vm WHERE starttime < 1e300 AND vmTypeId BETWEEN -1e18 AND 1e18"
+TYPES = f"SELECT vmTypeId, machineId, {', '.join(SIZES)} FROM vmType ORDER BY machineId"
 
 
-def read_azure(path: Path, stream: IO[bytes]) -> Demand:
-    """`stream` is the database, unpacked."""
+def read_azure(path: Path, stream: IO[bytes]) -> tuple[list[Demand], str]:
     try:
-        with _on_disk(path, stream) as file, closing(sqlite3.connect(f"{file.as_uri()}?mode=ro", uri=True)) as database:
-            total = _check_tables(path, database)
-            types = _types(path, database)
-            # SQLite sorts text above every number, so these bounds leave out text and NULL alike.
-            query = "SELECT starttime, vmTypeId FROM vm WHERE starttime < 1e300 AND vmTypeId BETWEEN -1e18 AND 1e18"
-            requests = np.fromiter(database.execute(query), REQUEST)
+        total, requests, types = _tables(path, stream)
     except sqlite3.Error as error:
         raise InputError(f"{path} can't be read as Azure Packing 2020 ({error}); `slotwise data` fetches it") from None
-
-    early = int((requests["start"] < 0).sum())
-    wanted = requests["type"][requests["start"].argsort(kind="stable")]
-    del requests
-    ids, counts = np.unique(wanted, return_counts=True)
-    sizes, machine, on_machine = _sizes(types, dict(zip(ids.tolist(), counts.tolist())))
-    recorded = np.asarray(~np.isnan(sizes).all(axis=0))
-    kinds = ids.searchsorted(wanted)
-    kinds = kinds[~np.isnan(sizes[:, recorded].sum(axis=1))[kinds]]
-    if not len(kinds) or not recorded.any():
-        raise InputError(f"{path}: none of the {total:,} rows of vm has a start time and a type that vmType gives")
-    cpu, memory, bandwidth = (size[kinds] if known else None for size, known in zip(sizes.T, recorded))
-    note = (
-        f"{path.name}: Azure Packing 2020 (columns {', '.join(np.array(SIZES)[recorded])}); {len(kinds):,} of "
-        f"{total:,} requests used, one a step in order of starttime, {total - len(kinds):,} skipped for a missing "
-        f"time or size; {early:,} began before the recording; {on_machine:,} sized on machine {machine}, which can "
-        "host the most, and any others on the next that can host them."
-    )
-    return Demand(cpu, memory, bandwidth, None, note)
-
-
-@contextmanager
-def _on_disk(path: Path, stream: IO[bytes]) -> Iterator[Path]:
-    with path.open("rb") as file:
-        packed = first_bytes(file) != SQLITE
-    if not packed:
-        yield path.resolve()
-        return
-    with tempfile.TemporaryDirectory(prefix="slotwise-") as folder:
-        copy = Path(folder) / "trace.sqlite"
-        with copy.open("wb") as target:
-            while block := stream.read(1 << 20):
-                check_size(path, target.tell() + len(block))
-                target.write(block)
-        yield copy
-
-
-def _check_tables(path: Path, database: sqlite3.Connection) -> int:
-    """The number of requests. Views are refused, since one can run for ever."""
-    tables = {name.lower() for (name,) in database.execute("SELECT name FROM sqlite_master WHERE type = 'table'")}
-    if not {"vm", "vmtype"} <= tables:
-        raise InputError(f"{path} lacks the tables vm and vmType of Azure Packing 2020; `slotwise data` fetches it")
-    total: int = database.execute("SELECT count(*) FROM vm").fetchone()[0]
-    check_size(path, rows=total)
-    return total
-
-
-def _types(path: Path, database: sqlite3.Connection) -> dict[tuple[int, int], list[float | None]]:
-    """Each type's size on each machine that can host it."""
-    query = f"SELECT vmTypeId, machineId, {', '.join(SIZES)} FROM vmType ORDER BY machineId"
-    if database.execute("SELECT count(*) FROM vmType").fetchone()[0] > MAX_TYPE_ROWS:
-        raise InputError(f"{path}: vmType is over the limit of {MAX_TYPE_ROWS:,} rows")
-    types = {}
-    for kind, machine, *sizes in database.execute(query):
+    ids, kinds = np.unique(requests["type"][requests["start"].argsort(kind="stable")], return_inverse=True)
+    # A type has a row for every machine that can host it, so a join on the type would multiply the requests.
+    wanted, hosted = dict(zip(ids.tolist(), np.bincount(kinds).tolist())), Counter[int]()
+    for kind, machine, *sizes in types:
+        hosted[machine] += wanted.get(kind, 0)
         for name, size in zip(SIZES, sizes):
             if size is not None and not (isinstance(size, int | float) and 0 <= size <= 1 + 1e-6):
-                raise InputError(
-                    f"{path}: in vmType, {name} of type {kind!r} on machine {machine!r} is {size!r:.60}; "
-                    "it must be a fraction of the machine, from 0 to 1"
-                )
-        types[kind, machine] = sizes
-    return types
+                raise InputError(f"{path}: {name} of type {kind!r} on machine {machine!r} is {size!r:.60}, not 0 to 1")
+    types.sort(key=lambda row: (row.count(None), -hosted[row[1]]))
+    chosen = {kind: sizes for kind, _, *sizes in reversed(types)}
+    table = np.array([chosen.get(kind, [None] * 3) for kind in wanted], np.float64).reshape(-1, 3).clip(max=1)
+    recorded = np.asarray(~np.isnan(table).all(axis=0))
+    kinds = kinds[~np.isnan(table[:, recorded].sum(axis=1))[kinds]]
+    if not len(kinds) or not recorded.any():
+        raise InputError(f"{path}: none of the {total:,} rows of vm has a start time and a type that vmType gives")
+    usage = {name: Usage(size[kinds]) for name, size, known in zip(RESOURCES, table.T, recorded) if known}
+    return [Demand(path.stem, usage)], (
+        f"{path.name}: Azure Packing 2020; {len(kinds):,} of {total:,} requests used, one a step in order of "
+        f"starttime; sized on machine {hosted.most_common(1)[0][0]}, which can host the most, or the next that can."
+    )
 
 
-def _sizes(
-    types: dict[tuple[int, int], list[float | None]], requests: dict[int, int]
-) -> tuple[Floats, int | None, int]:
-    """One size for each requested type (NaN if unknown), the preferred machine, and the requests that it hosts.
-
-    A type has a row for every machine that can host it, so a join on the type would multiply the requests.
-    """
-    hosted: Counter[int] = Counter()
-    for kind, machine in types:
-        hosted[machine] += requests.get(kind, 0)
-    rank = {machine: place for place, (machine, _) in enumerate(hosted.most_common())}
-    chosen: dict[int, tuple[int, list[float | None]]] = {}
-    for (kind, machine), sizes in sorted(types.items(), key=lambda row: (row[1].count(None), rank[row[0][1]])):
-        chosen.setdefault(kind, (machine, sizes))
-    best = next(iter(rank), None)
-    rows = [chosen.get(kind, (None, [None] * len(SIZES))) for kind in requests]
-    table = np.array([sizes for _, sizes in rows], np.float64).reshape(-1, len(SIZES)).clip(max=1)
-    return table, best, sum(count for count, (machine, _) in zip(requests.values(), rows) if machine == best)
+def _tables(path: Path, stream: IO[bytes]) -> tuple[int, Any, list[Any]]:
+    with NamedTemporaryFile(prefix="slotwise-") as copy:
+        while copy.write(stream.read(1 << 20)):
+            check_size(path, copy.tell())
+        copy.flush()
+        with closing(sqlite3.connect(copy.name)) as database:
+            # Views are refused, since one can run for ever.
+            names = {name.lower() for (name,) in database.execute("SELECT name FROM sqlite_master WHERE type='table'")}
+            if not {"vm", "vmtype"} <= names:
+                raise sqlite3.DatabaseError("it lacks the tables vm and vmType")
+            total, kinds = (database.execute(f"SELECT count(*) FROM {name}").fetchone()[0] for name in ("vm", "vmType"))
+            check_size(path, rows=total + kinds)
+            requests = np.fromiter(database.execute(REQUESTS), [("start", np.float64), ("type", np.int64)])
+            return total, requests, database.execute(TYPES).fetchall()

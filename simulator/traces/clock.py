@@ -1,132 +1,78 @@
-"""A table's time column as seconds, however it is spelled."""
+"""A table's time column as seconds, however it is spelled. Dates become Unix time."""
 
-import re
 import warnings
 from dataclasses import replace
 
 import numpy as np
 
-from slotwise.controller.errors import needs_extra
-from slotwise.simulator.traces.column import Column, arrow, compute
-from slotwise.simulator.traces.formats import BITBRAINS, Format
+from slotwise.simulator.traces.cells import Column
+from slotwise.simulator.traces.columns import SECONDS
 from slotwise.simulator.traces.recording import Floats
-from slotwise.simulator.traces.table import Table
+from slotwise.simulator.traces.table import Table, pd
 
-DAY_SECONDS = 86_400
-UNIT_SECONDS = {
-    "s|secs?|seconds": 1.0,
-    "ms|millis|milliseconds": 1e-3,
-    "us|µs": 1e-6,
-    "ns": 1e-9,
-    "min|minutes": 60.0,
-    "h|hours": 3600.0,
-    "days": float(DAY_SECONDS),
-}
-TIME_OF_DAY = r"(?i)^(?P<h>\d+):(?P<m>[0-5]\d)(?::(?P<s>[0-6]\d(?:\.\d+)?))?\s*(?P<half>[ap]m)?z?$"
-# Wireshark's "seconds with hours and minutes".
-DURATION = r"^-?\s*(?:(?P<h>\d+)h\s*)?(?:(?P<m>\d+)m\s*)?(?P<s>\d+(?:\.\d+)?)\s*s$"
 # The years 2000 to 2049, as a spreadsheet counts days.
 SERIAL_DAYS = (36_526, 54_789)
-NOT_A_TIME = "which is not a time like the other rows'; write seconds, 13:45:10.25 or 2024-01-31 13:45:10.25"
+# Those that pandas can't work out: a drive test's, and Wireshark's with the day of the year.
+SPELLINGS = ("ISO8601", "%Y.%m.%d_%H.%M.%S", "%Y/%j %H:%M:%S.%f")
 
 
 def read_seconds(table: Table) -> Floats:
     """NaN where the time is missing."""
     column = table.columns.get("time") or table.columns.get("date") or table.columns["start"]
     present = ~column.missing()
-    if not present.any():
-        column.refuse(~present, "and no other row has a time either; fill the column or delete it")
-    sample = replace(column, cells=column.cells.take(np.flatnonzero(present)[:100]))
-    if sample.matches(r"^[^:/]*$").all() and sample.matches(r"^'?[+-]?[\d.,'\s\pZ]+([eE][+-]?\d+)?$").mean() >= 0.5:
-        if sample.matches(r"^\d\d?\.\d\d?\.\d{4}$").all():
-            return _dates(column)
+    column.refuse(~present & ~present.any(), "and no other row has a time either; fill the column or delete it")
+    sample = replace(column, cells=column.cells[present][:100])
+    if (sample.matches(r"'?[+-]?[\d.,'\s\pZ]+([eE][+-]?\d+)?") & ~sample.matches(r"(\d\d?\.){2}(\d\d)+")).mean() >= 0.5:
         values = column.numbers()
-        return values * _unit(column, values, table.format)
+        return values * _unit_seconds(table, column, values)
     column = column.rewritten(r"(:\d\d|^[\dhms -]+),(\d)", r"\1.\2")
-    if sample.matches(r"\ds$").mean() >= 0.5:
-        return _sexagesimal(column, DURATION) * np.where(column.matches("^-"), -1, 1)
-    if sample.matches(r"^\d+:").mean() < 0.5:
-        return _dates(column)
-    column.refuse(column.matches(r"^\d+:\d\d\.\d"), "a time that a spreadsheet has cut short; use the original export")
-    seconds = _sexagesimal(column, TIME_OF_DAY)
+    if sample.matches(r"\d+:.*|.*\ds").mean() < 0.5:
+        return _dates(table, column)
+    column.refuse(column.matches(r"\d+:\d\d\.\d+"), "a time that a spreadsheet has cut short; use the original export")
+    lasting = (
+        column.rewritten(r"^(\d+:\d\d)$", r"\1:00").rewritten("Z$").cells.where(column.matches(r".*(:[\d.]+Z?|s)"))
+    )
+    seconds: Floats = np.array(pd.to_timedelta(lasting, errors="coerce").dt.total_seconds())
+    if np.isnan(seconds[present]).any():
+        seconds = _dates(table, column.rewritten(r"^(\d)", r"1970-01-01 \1"))
     if "date" in table.columns:
-        return seconds + _dates(table.columns["date"])
+        return seconds + _dates(table, table.columns["date"])
     # With no date, a jump of over half a day is midnight.
-    seconds[present] = np.unwrap(seconds[present], period=DAY_SECONDS)
+    seconds[present] = np.unwrap(seconds[present], period=SECONDS["days"])
     return seconds
 
 
-def _unit(column: Column, values: Floats, of_format: Format) -> float:
+def _unit_seconds(table: Table, column: Column, values: Floats) -> float:
     low, high = np.nanquantile(values, [0.05, 0.95])
     # Unix time shows its unit by its size, whatever the title says.
-    for unit in (1.0, 1e-3, 1e-6, 1e-9):
-        if low * unit > 9e8 and high * unit < 4e9:
-            return unit
-    word = re.findall("[a-zµ]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", column.title).lower())[-1]
-    titled = next((unit for names, unit in UNIT_SECONDS.items() if re.fullmatch(names, word)), None)
-    if known := (None if of_format is BITBRAINS else titled) or of_format.time_unit_seconds:
-        return known
-    if low >= SERIAL_DAYS[0] and high < SERIAL_DAYS[1]:
-        if word in ("date", "datetime"):
-            return DAY_SECONDS
-        column.refuse(
-            values > 0, "which could be seconds or a spreadsheet's date; call the column 'Time (s)' or 'Time (days)'"
-        )
-    return 1.0
+    if epoch := [unit for unit in (1.0, 1e-3, 1e-6, 1e-9) if low * unit > 9e8 and high * unit < 4e9]:
+        return epoch[0]
+    # Logs of rates count in seconds or in milliseconds, by who wrote them.
+    plain = table.header.format.units.get("plain time", "" if "rate" in table.columns else "s")
+    if plain == "s" and low >= SERIAL_DAYS[0] and high < SERIAL_DAYS[1]:
+        plain = "days" if column.title.lower() in ("date", "datetime") else ""
+    unit, option = column.unit if column.unit in SECONDS else plain, table.option(**{column.role: f"{column.title}:s"})
+    column.refuse(~np.isnan(values) & (not unit), f"which could be in s, ms or days. Say which, as in:{option}")
+    return SECONDS[unit]
 
 
-def _sexagesimal(column: Column, pattern: str) -> Floats:
-    column.refuse(~column.matches(pattern) & ~column.missing(), NOT_A_TIME)
-    parts = compute.extract_regex(column.cells, pattern)
-    hours, minutes, seconds = (
-        np.asarray(compute.cast(compute.utf8_lpad(compute.struct_field(parts, name), 1, "0"), arrow.float64()))
-        for name in "hms"
-    )
-    afternoon = column.matches("(?i)pm")
-    hours = np.where(afternoon | column.matches("(?i)am"), hours % 12 + 12 * afternoon, hours)
-    return np.asarray(hours * 3600 + minutes * 60 + seconds, np.float64)
-
-
-def _dates(column: Column) -> Floats:
-    """Seconds from the earliest date."""
-    with needs_extra("data", "reading a trace's dates"):
-        import pandas as pd
-
-    present = ~column.missing()
-    # tshark ends a time with its zone's name, which says nothing about the time between rows.
-    text = column.rewritten(r"(\.\d+) ([A-Z]{3,5}|[A-Z][a-z.]+ [A-Za-z. ]+)$", r"\1").cells.to_pandas().where(present)
-    first = text.iloc[int(present.argmax())]
-    if re.match(r"\d{4}/\d{3} ", first):
-        spellings = ["%Y/%j %H:%M:%S" + (".%f" if "." in first else "") + ("Z" if first.endswith("Z") else "")]
-    elif re.match(r"\d{4}[-/.]", first):
-        spellings = ["ISO8601"]
-    else:
-        spellings = _spellings(first)
-    readings = []
-    for spelling in spellings:
-        stamps = pd.to_datetime(text, format=spelling, errors="coerce", utc=True)
-        readings.append((stamps - stamps.min()).dt.total_seconds().to_numpy(np.float64))
-    readings.sort(key=lambda reading: np.isnan(reading).sum())
-    best: Floats = readings[0]
-    column.refuse(np.isnan(best) & present, NOT_A_TIME)
-    for other in readings[1:]:
-        if not np.isnan(other[present]).any():
-            column.refuse(abs(other - best) > 1, "where day and month could be either way; write dates as 2024-01-31")
-    return best
-
-
-def _spellings(example: str) -> list[str]:
-    """The formats that a date could have: two for 01/02/2024. With dots, the day is always first."""
-    from pandas.tseries.api import guess_datetime_format
-
-    if numeric := re.match(r"\d\d?([-/.])\d\d?\1(\d{4}|\d\d)\b(,?\s*)", example):
-        mark, year, gap = numeric.groups()
-        orders = [("%d", "%m")] if mark == "." else [("%d", "%m"), ("%m", "%d")]
-        clock = example[numeric.end() :]
-        half = re.search(r"(?i)(\s*)[ap]m$", clock)
-        fields = ["%I" if half else "%H", "%M", "%S"][: clock.count(":") + 1] if clock else []
-        rest = ":".join(fields) + (".%f" if "." in clock else "") + (f"{half[1]}%p" if half else "")
-        year = "%Y" if len(year) == 4 else "%y"
-        return [mark.join([*order, year]) + gap + rest for order in orders]
+def _dates(table: Table, column: Column) -> Floats:
+    # A zone's name says nothing about the time between rows.
+    text = column.rewritten(r"(:\d\d[.\d]*( [AP]M)?)(Z| [A-Z]{3,5}| [A-Z][a-z.]+ [A-Za-z. ]+)$", r"\1")
+    codes, spelled = pd.factorize(text.cells.where(column.matches(r".*\d.*\d.*[-/.: ].*\d.*"), ""))
+    # With dots, the day is always first. Otherwise a number above 12 shows where it is.
+    day, month = (column.matches(f"{before}(1[3-9]|[23]\\d)[-/].*") for before in ("", r"\d\d?[-/]"))
+    day_first = column.unit == "dmy" or (column.unit != "mdy" and (day | column.matches(r"\d\d?\..*")).any())
+    column.refuse(month if day_first else day, "with day and month in another order than the other rows'")
+    if column.unit not in ("dmy", "mdy") and not (day | month).any() and column.matches(r"\d\d?[-/]\d.*").any():
+        dates, option = text.rewritten("[ ,T].*").cells, table.option(**{column.role: f"{column.title}:dmy"})
+        other = (dates != dates[~column.missing()].iloc[0]) & ~column.missing()
+        column.refuse(other, f"where day and month could be either way. Say dmy or mdy, as in:{option}")
+    seconds = np.full(len(spelled), np.nan)
     with warnings.catch_warnings(action="ignore"):
-        return [guess_datetime_format(example) or "mixed"]
+        for spelling in (*SPELLINGS, None, "mixed"):
+            left = np.isnan(seconds)
+            stamps = pd.to_datetime(spelled[left], format=spelling, dayfirst=day_first, errors="coerce", utc=True)
+            seconds[left] = (stamps - pd.Timestamp(0, tz="UTC")).total_seconds()
+    column.refuse(np.isnan(seconds[codes]) & ~column.missing(), "which is no time; write it like 2024-01-31 13:45:10")
+    return np.asarray(seconds[codes])

@@ -1,245 +1,164 @@
-"""The one reader of delimited text: finds the header and the separator, and keeps each row's line for errors."""
+"""The one reader of tables: delimited text through pandas, or a saved reply of Prometheus."""
 
-import csv
 import io
+import json
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import chain
 from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from slotwise.controller.errors import InputError, needs_extra
-from slotwise.simulator.traces.column import Column, arrow, compute
-from slotwise.simulator.traces.files import SQLITE, check_size, first_bytes, unpacked
-from slotwise.simulator.traces.formats import Format, Kind, headless_names, name_key, recognise
-from slotwise.simulator.traces.recording import Mask
+from slotwise.simulator.traces import files
+from slotwise.simulator.traces.cells import SPELLINGS, Column
+from slotwise.simulator.traces.columns import Named, as_option, title_and_unit, units_of
+from slotwise.simulator.traces.formats import Kind, unit_in
+from slotwise.simulator.traces.header import ASIDE, Header, find_header
+from slotwise.simulator.traces.recording import Floats, Integers
 
 with needs_extra("data", "reading a trace"):
-    from pyarrow import csv as arrow_csv
+    import pandas
+    import pyarrow  # noqa: F401
+
+pd: Any = pandas
 
 HEADER_WITHIN_LINES = 100
 MAX_LINE_CHARS = 65_536
-CHUNK_CHARS = 4 << 20
-SEPARATORS = ",;\t| "
+MAX_JSON_CHARS = 256 << 20
 PCAP = (b"\xd4\xc3\xb2\xa1", b"\xa1\xb2\xc3\xd4", b"\x4d\x3c\xb2\xa1", b"\xa1\xb2\x3c\x4d", b"\x0a\x0d\x0d\x0a")
-# A row of only these is empty.
-BLANK = SEPARATORS + '"\n'
-# Lines that are not data: a comment (but not a spreadsheet's #N/A or #REF!), a Markdown fence, a row of totals.
-ASIDE = r'(#(?!N/A|[A-Z/0]+[!?])|```|"?(?i:(grand )?totals?|sum|average|mean):?"?[,;\t|])'
-ASIDE_LINE, ASIDE_WITHIN = re.compile(ASIDE), re.compile(f"\n{ASIDE}")
-
-Shrink = Mapping[str, Callable[[Any], Any]]
+TOTAL = "(?i)((grand )?totals?|sum|average|mean):?"
 
 
-@dataclass(frozen=True)
 class Table:
-    """The columns that a format knows, by their role in it."""
+    """The columns that have a role, by their role."""
 
-    path: Path
-    format: Format
-    columns: dict[str, Column]
-    rows: int
-
-    def describe(self) -> str:
-        return f"{self.format.name} (columns {', '.join(column.title for column in self.columns.values())})"
-
-
-@dataclass(frozen=True)
-class _Header:
-    format: Format
-    separator: str
-    titles: list[str]
-    # Each role's position in a row.
-    places: dict[str, int]
-    line: int
-
-
-def read_table(path: Path, kind: Kind, shrink: Shrink | None = None) -> Table:
-    """`shrink` maps a role to a function that reduces its cells as they are read, to save memory."""
-    with _text_of(path, kind) as text:
-        header, rest = _find_header(path, text, kind)
-        if header.format.kind != kind:
-            raise _wrong_kind(path, header.format.name, kind)
-        parts: dict[str, list[Any]] = {role: [] for role in header.places}
-        numbering = []
-        for lines, cells in _rows(path, header, _chunks(path, text, rest)):
-            numbering.append(lines)
-            for role, part in zip(parts, cells):
-                parts[role].append(shrink[role](part) if shrink and role in shrink else part)
-    if not sum(map(len, numbering)):
-        raise InputError(f"{path} has a header on line {header.line} and no rows under it")
-    lines = np.concatenate(numbering)
-    columns = {
-        role: Column(path, header.titles[place], arrow.chunked_array(parts[role]), lines, header.separator)
-        for role, place in header.places.items()
-    }
-    return Table(path, header.format, columns, len(lines))
-
-
-def _wrong_kind(path: Path, name: str, wanted: Kind) -> InputError:
-    if wanted == "traffic":
-        return InputError(
-            f"{path} holds demand ({name}), not traffic: use it with an edge scenario such as edge-paper. "
-            "A slice needs a Wireshark CSV export or a Colosseum log"
-        )
-    return InputError(
-        f"{path} holds traffic ({name}), not demand: use it with a slicing scenario such as slicing-paper. "
-        "A service needs an Azure, Bitbrains or Alibaba trace, or a CSV with cpu, memory or bandwidth columns"
-    )
-
-
-@contextmanager
-def _text_of(path: Path, kind: Kind) -> Iterator[IO[str]]:
-    with unpacked(path) as stream:
-        start = first_bytes(stream)
-        if start == SQLITE:
-            raise _wrong_kind(path, "an SQLite file, as Azure Packing 2020 is", kind)
+    def __init__(self, path: Path, stream: IO[bytes], kind: Kind, named: Named) -> None:
+        start = files.first_bytes(stream)
         if start.startswith(PCAP):
             raise InputError(f"{path} is a raw capture; in Wireshark use File > Export Packet Dissections > As CSV")
-        if b"\0" in start:
+        if b"\0" in start[:16]:
             raise InputError(f"{path} is not UTF-8 text (it may be UTF-16, or binary); save it as CSV in UTF-8")
-        with io.TextIOWrapper(stream, encoding="utf-8-sig", errors="replace") as text:
-            yield text
+        text: IO[str] = io.TextIOWrapper(stream, encoding="utf-8-sig", errors="replace")
+        if re.match(rb'\W{0,3}\s*\{\s*"', start):
+            text = _series_as_text(path, text)
+        lines = [text.readline(MAX_LINE_CHARS + 1) for _ in range(HEADER_WITHIN_LINES)]
+        if max(map(len, lines)) > MAX_LINE_CHARS:
+            raise InputError(f"{path} has a line over the limit of {MAX_LINE_CHARS:,} characters; is it a CSV file?")
+        self.path, self.header = path, (header := find_header(path, lines, kind, named))
+        frame = _frame(path, header, "".join(lines[header.line :]), text)
+        # A row of units may stand under the titles.
+        top = {role: "".join(frame[at[0]][:1]).lower().strip("[()]") for role, at in header.places.items()}
+        below = {role: unit for role, unit in top.items() if unit in units_of(role)}
+        self._frame = frame = frame[1:] if below and not re.search(r"\d", "".join(top.values())) else frame
+        if frame.empty:
+            raise InputError(f"{path} has a header on line {header.line} and no rows under it")
+        self.columns: dict[str, Column] = {}
+        # Where several columns are named for one resource, each is a service, and they go one under the other.
+        wide = [role for role in named if units_of(role) and len(header.places.get(role, ())) > 1]
+        if wide and len(header.places.keys() - {"time", "date"}) > 1:
+            raise InputError(f"{path}: with a column for each service, --columns takes only a time and one resource")
+        copies, marks = header.places[wide[0]] if wide else [0], _marks(header)
+        files.check_size(path, rows=len(frame) * len(copies))
+        for role, (first, *more) in header.places.items():
+            joined = frame[first]
+            for at in more if role in ("service", "source", "destination") else ():
+                joined = joined + "/" + frame[at]
+            cells = pd.concat([frame[at] if role in wide else joined for at in copies])
+            given = title_and_unit(role, named[role])[1] if role in named else header.format.units.get(role)
+            unit = given or unit_in(header.titles[first], role) or below.get(role, "")
+            self.columns[role] = Column(path, role, header.title(role)[:200], cells, unit, marks)
+        if wide:
+            names = pd.Series([header.titles[at] for at in copies]).repeat(len(frame))
+            self.columns["service"] = Column(path, "service", "their titles", names, "", marks)
+        self.rows, self._unread = len(frame) * len(copies), [] if wide else header.unread()
 
+    def describe(self) -> str:
+        titles = [each.title + f" as {each.unit}" * bool(each.unit) for each in self.columns.values()]
+        return f"{self.header.format.name} (columns {', '.join(titles)})"
 
-def _next_line(path: Path, text: IO[str]) -> str:
-    line = text.readline(MAX_LINE_CHARS + 1)
-    if len(line) > MAX_LINE_CHARS:
-        raise InputError(f"{path} has a line over the limit of {MAX_LINE_CHARS:,} characters; is it a CSV file?")
-    return line
+    def option(self, **changes: str) -> str:
+        return as_option({**self.header.named, **changes})
 
-
-def _find_header(path: Path, text: IO[str], kind: Kind) -> tuple[_Header, str]:
-    """The first line that names a format's columns, and the text that was read beyond it."""
-    lines = [_next_line(path, text) for _ in range(HEADER_WITHIN_LINES)]
-    found = []
-    for number, line in enumerate(lines, 1):
-        below = next((each for each in lines[number:] if each.strip(BLANK) and not ASIDE_LINE.match(each)), "")
-        for separator in SEPARATORS:
-            titles = [title.strip() for title in _split(line.lstrip("#"), separator)]
-            supplied = headless_names(titles)
-            # Spaces also separate the words of a title above the table, so then the row below must agree.
-            fits = len(_split(below, separator)) == len(titles)
-            if (match := recognise(supplied or titles, kind)) and (fits or separator != " "):
-                header = _Header(match[0], separator, supplied or titles, match[1], number - bool(supplied))
-                found.append(((len(header.places), fits, bool(re.search(r"\d", below)), -number), header))
-    if not found:
-        shown = next((line.strip() for line in lines if line.strip(BLANK)), None)
-        if shown is None:
-            raise InputError(f"{path} is empty")
-        raise InputError(
-            f"{path}: no header of a known trace in its first {HEADER_WITHIN_LINES} lines, which begin "
-            f"{shown[:100]!r}. Traffic needs the columns Time and Length (Wireshark), or Timestamp and "
-            "tx_brate downlink [Mbps] (Colosseum); demand needs cpu, memory or bandwidth"
-        )
-    # A title such as "CPU load" can pass for a header too. The real one knows more columns, and has data under it.
-    header = max(found, key=lambda each: each[0])[1]
-    keys = [name_key(title) for title in header.titles]
-    for place in header.places.values():
-        if keys.count(keys[place]) > 1:
-            raise InputError(f"{path}, line {header.line}: two columns are called {header.titles[place]!r}; rename one")
-    return header, "".join(lines[header.line :])
-
-
-def _split(line: str, separator: str) -> list[str]:
-    return next(csv.reader([line.strip(" \n")], delimiter=separator, skipinitialspace=True), [])
-
-
-def _chunks(path: Path, text: IO[str], start: str) -> Iterator[str]:
-    size = 0
-    while chunk := start + text.read(CHUNK_CHARS) + _next_line(path, text):
-        start = ""
-        # A quoted cell may hold line breaks: don't cut it in two.
-        inside = chunk.count('"') % 2
-        more: list[str] = []
-        while inside and len(more) < 100 and (line := _next_line(path, text)):
-            inside ^= line.count('"') % 2
-            more.append(line)
-        chunk = "".join([chunk, *more])
-        size += len(chunk)
-        check_size(path, size)
-        yield chunk if chunk.endswith("\n") else chunk + "\n"
-
-
-def _rows(path: Path, header: _Header, chunks: Iterator[str]) -> Iterator[tuple[NDArray[np.int32], list[Any]]]:
-    """Line numbers and the wanted cells, a chunk at a time, without empty rows and repeats of the header."""
-    done = header.line
-    titles = [header.titles[place] for place in header.places.values()]
-    for chunk in chunks:
-        count = chunk.count("\n")
-        check_size(path, rows=done + count - header.line)
-        cells = _regular(chunk, count, header)
-        if cells is None:
-            lines, cells = _irregular(path, chunk, done, header)
-        else:
-            lines = np.arange(done + 1, done + count + 1, dtype=np.int32)
-        done += count
-        cells = [compute.utf8_trim_whitespace(part) for part in cells]
-        keep = ~(_all_equal(cells, [""] * len(cells)) | _all_equal(cells, titles))
-        yield lines[keep], cells if keep.all() else [part.filter(keep) for part in cells]
-
-
-def _all_equal(cells: Sequence[Any], texts: Sequence[str]) -> Mask:
-    same = [compute.equal(part, text).to_numpy(zero_copy_only=False) for part, text in zip(cells, texts)]
-    return np.asarray(np.logical_and.reduce(same))
-
-
-def _regular(chunk: str, count: int, header: _Header) -> list[Any] | None:
-    """Arrow is several times faster than the csv module, but takes only one full row to each line."""
-    if (
-        header.separator == " "
-        or ASIDE_LINE.match(chunk)
-        or ASIDE_WITHIN.search(chunk)
-        or f'{header.separator} "' in chunk
-    ):
-        return None
-    wanted = [str(place) for place in header.places.values()]
-    try:
-        table = arrow_csv.read_csv(
-            arrow.py_buffer(chunk.encode()),
-            arrow_csv.ReadOptions(column_names=[str(place) for place in range(len(header.titles))], use_threads=False),
-            arrow_csv.ParseOptions(delimiter=header.separator, ignore_empty_lines=False),
-            arrow_csv.ConvertOptions(include_columns=wanted, column_types=dict.fromkeys(wanted, arrow.string())),
-        )
-    except arrow.ArrowInvalid:
-        return None
-    return [column.combine_chunks() for column in table.columns] if table.num_rows == count else None
-
-
-def _irregular(path: Path, chunk: str, done: int, header: _Header) -> tuple[NDArray[np.int32], list[Any]]:
-    source = ("\n" if ASIDE_LINE.match(line) else line for line in io.StringIO(chunk))
-    # The empty line at the end is swallowed only by a quote that never closes.
-    reader = csv.reader(chain(source, ["\n"]), delimiter=header.separator, skipinitialspace=True)
-    width, places = len(header.titles), list(header.places.values())
-    # Wireshark's last column is free text, and some versions don't escape it.
-    open_ended = header.places.get("info") == width - 1
-    lines: list[int] = []
-    rows: list[list[str]] = []
-    row: list[str] = []
-    line = following = done + 1
-    try:
-        for row in reader:
-            line, following = following, done + reader.line_num + 1
-            if not "".join(row).strip():
-                continue
-            if len(row) > width and not open_ended and "".join(row[width:]).strip():
+    def check_one_series(self, role: str, groups: Integers, seconds: Floats) -> None:
+        """Refuse if a column with no role tells apart rows that would be averaged, or take turns, as one series."""
+        rows = np.lexsort((seconds, groups))
+        together = np.diff(groups[rows]) == 0
+        repeated = together & (np.diff(seconds[rows]) == 0)
+        for at in () if self.header.format.signature or role in self.header.named else self._unread:
+            codes, labels = pd.factorize(self._frame[at])
+            differs, recurs = together & (np.diff(codes[rows]) != 0), len(labels) <= len(rows) / 2
+            is_text = not labels[:1000].str.fullmatch(r"[\d\s.,:/%+eE-]*").all()
+            if ((differs & repeated).any() and (is_text or recurs)) or (is_text and recurs and differs.mean() > 0.5):
+                known, title = self.header.title(role), self.header.titles[at]
                 raise InputError(
-                    f"{path}, line {line}: {len(row)} cells under a header of {width}; "
-                    f"put quotes around any value that holds {header.separator!r}"
+                    f"{self.path}: {title} seems to tell one {role} from another. If it doesn't, give --columns "
+                    f"'{role}={known}'. If it does:{self.option(**{role: f'{known}+{title}'.lstrip('+')})}"
                 )
-            if following - line > 1 and any(cell.count(header.separator) >= width - 1 > 0 for cell in row):
-                raise InputError(f"{path}, line {line}: a quote is not closed, and swallows the next rows; close it")
-            row += [""] * (width - len(row))
-            lines.append(line)
-            rows.append([row[place] for place in places])
-    except csv.Error as error:
-        raise InputError(f"{path}, line {following}: {error}; look for a quote that is not closed") from None
-    if row:
-        raise InputError(f"{path}, line {line}: a quote is not closed; if the file was cut short, delete this line")
-    cells = [arrow.array([row[index] for row in rows], arrow.string()) for index in range(len(places))]
-    return np.array(lines, np.int32), cells
+
+
+def _marks(header: Header) -> str:
+    cells = [cell.rstrip("% ") for row in header.rows for cell in row]
+    shown = {"".join(mark for mark in ".," if re.fullmatch(SPELLINGS[mark], cell)) for cell in cells} & {".", ","}
+    likely = "." if header.separator == "," or not re.search("[,;]", header.separator.join(cells)) else ".,"
+    return shown.pop() if len(shown) == 1 else likely
+
+
+def _series_as_text(path: Path, text: IO[str]) -> IO[str]:
+    from slotwise.controller.prometheus import parse_series
+
+    try:
+        found = parse_series(json.loads(text.read(MAX_JSON_CHARS)))
+    except (KeyError, TypeError, ValueError, RecursionError):
+        raise InputError(f"{path} is JSON, but not a whole reply of Prometheus' query API under 256 MiB") from None
+    if any(str(each.labels.get("__name__")).endswith("_total") for each in found):
+        raise InputError(f"{path} holds a counter, which only ever grows; save the query of its rate()")
+    names = ["/".join(filter(None, map(each.labels.get, ("namespace", "pod", "container")))) for each in found]
+    names = names if len(set(names)) == len(names) else [str(each.labels) for each in found]
+    parts = (pd.DataFrame({0: each.seconds, 1: name, 2: each.values}) for name, each in zip(names, found))
+    return io.StringIO("time,series,value\n" + "".join(part.to_csv(index=False, header=False) for part in parts))
+
+
+@dataclass
+class _Rest(io.TextIOBase):
+    """Text that was read already and then the rest, counted against the limit."""
+
+    path: Path
+    start: str
+    text: IO[str]
+    size: int = 0
+
+    def read(self, size: int | None = -1, /) -> str:
+        block, self.start = self.start or self.text.read(size or -1), ""
+        self.size += len(block)
+        files.check_size(self.path, self.size)
+        return block
+
+
+def _frame(path: Path, header: Header, start: str, text: IO[str]) -> Any:
+    """Trimmed text by line and position, without empty rows, comments, totals and repeats of the header."""
+    width, separator, parts = len(header.titles), header.separator, []
+    # Two more columns show whether a row has more cells than the header.
+    wider, wanted = range(width + 2), [at for places in header.places.values() for at in places]
+    source = _Rest(path, separator.join(map(str, wider)) + "\n" + start, text)
+    options = {"dtype": "string[pyarrow]", "na_filter": False, "skip_blank_lines": False, "skipinitialspace": True}
+    try:
+        for raw in pd.read_csv(source, sep=separator, usecols=wider, index_col=False, chunksize=100_000, **options):
+            files.check_size(path, rows=raw.index.stop)
+            part = pd.DataFrame({at: raw[str(at)].str.strip() for at in wider}).set_axis(raw.index + header.line + 1)
+            # A service may be called "sum", but a row of totals has no time.
+            timed = part[header.places.get("time", [0])[0]].str.contains(r"\d")
+            aside = part[0].str.match(ASIDE) | (part[0].str.fullmatch(TOTAL) & ~timed)
+            titles = part[wanted[0]] == header.titles[wanted[0]]
+            parts.append(part[~(aside | (titles & ~timed) | (part[wanted] == "").all(axis=1))])
+    except pd.errors.ParserError as error:
+        line = header.line + int(re.findall(r"\d+", f"0 {error}")[-1])
+        raise InputError(f"{path}, line {line}: a quote is not closed; close it, or delete the line") from None
+    frame = pd.concat(parts)
+    # Wireshark's last column is free text, and some versions don't escape it.
+    if (over := frame.pop(width) + frame.pop(width + 1) != "").any() and header.places.get("info") != [width - 1]:
+        raise InputError(f"{path}, line {over.idxmax()}: more cells than titles; quote any that holds {separator!r}")
+    for at in frame:
+        if (rows := frame[at].str.contains(rf"\n(?:.*[{separator}]){{{min(width - 1, 3)}}}")).any():
+            raise InputError(f"{path}, line {rows.idxmax()}: a quote is not closed, and swallows the next rows")
+    return frame

@@ -8,12 +8,9 @@ from pathlib import Path
 import numpy as np
 
 from slotwise.controller.errors import InputError
-from slotwise.simulator.traces.colosseum import read_log
-from slotwise.simulator.traces.downlink import SHRINK
-from slotwise.simulator.traces.formats import WIRESHARK
 from slotwise.simulator.traces.overlay import Pulses, overlay, whole_amounts
+from slotwise.simulator.traces.rates import read_log, read_traffic_table
 from slotwise.simulator.traces.recording import Floats, Integers, Recording
-from slotwise.simulator.traces.table import read_table
 from slotwise.simulator.traces.wireshark import read_capture
 
 MAX_COPIES = 10_000_000
@@ -51,8 +48,8 @@ def replay_traffic(
 
 
 def _read(path: Path) -> tuple[Recording, str]:
-    table = read_table(path, "traffic", SHRINK)
-    return (read_capture if table.format is WIRESHARK else read_log)(table), table.describe()
+    table = read_traffic_table(path)
+    return (read_log if "rate" in table.columns else read_capture)(table), table.describe()
 
 
 def _in_blocks(

@@ -9,6 +9,7 @@ from slotwise.controller.errors import InputError
 from slotwise.simulator.traces.demand import read_demand
 from slotwise.simulator.traces.traffic import replay_traffic
 from support.needs import real_trace
+from support.traces import columns, one
 
 BITBRAINS = (
     "Timestamp [ms];\tCPU capacity provisioned [MHZ];\tCPU usage [MHZ];\tMemory capacity provisioned [KB];\t"
@@ -18,10 +19,6 @@ BITBRAINS = (
 TYPES = [(10, 1, 0.9, 0.9, 0.9), (10, 2, 0.1, 0.01, 0.5), (20, 2, 0.2, 0.02, 0.25), (30, 3, 0.3, 0.03, 0.125)]
 # vmTypeId, starttime
 REQUESTS = [(20, 3.5), (10, -1.0), (30, 2.0), (10, 3.5), (99, 1.0), (20, None)]
-
-
-def columns(demand):
-    return [None if each is None else each.round(9).tolist() for each in (demand.cpu, demand.memory, demand.bandwidth)]
 
 
 def azure(path, types=TYPES, change="SELECT 1"):
@@ -39,18 +36,17 @@ def test_azure_gives_each_request_once_in_time_order_from_the_file_or_its_zip(tm
     with zipfile.ZipFile(tmp_path / "azure.zip", "w", zipfile.ZIP_DEFLATED) as archive:
         archive.write(path, "../packing.sqlite")
     before = sorted(tmp_path.iterdir())
-    for demand in (read_demand(path), read_demand(tmp_path / "azure.zip")):
+    for (demand,), note in (read_demand(path), read_demand(tmp_path / "azure.zip")):
         assert columns(demand) == [[0.1, 0.3, 0.2, 0.1], [0.01, 0.03, 0.02, 0.01], [0.5, 0.125, 0.25, 0.5]]
         assert demand.step_seconds is None
-        assert "4 of 6 requests used" in demand.note
-        assert "3 sized on machine 2" in demand.note
+        assert "4 of 6 requests used" in note
+        assert "sized on machine 2" in note
     assert sorted(tmp_path.iterdir()) == before
 
 
 def test_azure_without_nic_values_has_no_bandwidth(tmp_path):
-    demand = read_demand(azure(tmp_path / "a.sqlite", change="UPDATE vmType SET nic = NULL"))
-    assert demand.bandwidth is None
-    assert len(demand.cpu) == 4
+    demand = one(azure(tmp_path / "a.sqlite", change="UPDATE vmType SET nic = NULL"))
+    assert {name: len(usage.values) for name, usage in demand.usage.items()} == {"cpu": 4, "memory": 4}
 
 
 @pytest.mark.parametrize(
@@ -67,12 +63,12 @@ def test_azure_without_nic_values_has_no_bandwidth(tmp_path):
 )
 def test_a_database_that_isnt_azures_is_refused_with_the_cause(tmp_path, change, message):
     with pytest.raises(InputError, match=message):
-        read_demand(azure(tmp_path / "a.sqlite", change=change))
+        one(azure(tmp_path / "a.sqlite", change=change))
 
 
 def test_a_database_that_was_cut_short_is_refused(tmp_path, saved):
     with pytest.raises(InputError, match="can't be read as Azure"):
-        read_demand(saved(azure(tmp_path / "a.sqlite").read_bytes()[:5000]))
+        one(saved(azure(tmp_path / "a.sqlite").read_bytes()[:5000]))
 
 
 @pytest.mark.parametrize("start", [0, 1_400_000_000])
@@ -84,24 +80,24 @@ def test_bitbrains_averages_repeats_skips_a_stopped_machine_and_scales_the_netwo
         (600, 0, 0, 0, 0, 0, 0),
         (1200, 1000, 1020, 4e6, 3e6, 0, 0),
     ]
-    demand = read_demand(saved(BITBRAINS + "\n".join(";\t".join(map(str, (start + at, *rest))) for at, *rest in rows)))
+    text = BITBRAINS + "\n".join(";\t".join(map(str, (start + at, *rest))) for at, *rest in rows)
+    (demand,), note = read_demand(saved(text))
     assert columns(demand) == [[0.25, 0.2, 1], [0.25, 0.5, 0.75], [0.25, 0.5, 0]]
     assert demand.step_seconds == 300
-    for said in ("4 of 5 rows used", "peak of 40", "averaged: 1", "gaps closed: 1", "cut to it: 1"):
-        assert said in demand.note
+    for said in ("4 of 5 rows complete", "averaged: 1", "gaps: 1"):
+        assert said in note
 
 
 def test_alibaba_is_in_percent_even_when_every_value_is_under_one(saved):
-    demand = read_demand(saved("cpu_util_percent,mem_util_percent,net_in,net_out\n0.5,0.25,0.1,0.2\n"))
+    demand = one(saved("cpu_util_percent,mem_util_percent,net_in,net_out\n0.5,0.25,0.1,0.2\n"))
     assert columns(demand) == [[0.005], [0.0025], [0.002]]
 
 
-def test_alibabas_own_file_has_no_header_and_gives_one_machine_without_its_failed_measurements(saved):
+def test_alibabas_own_file_has_no_header_and_gives_each_machine_without_its_failed_measurements(saved):
     rows = ["m_2,10,99,99,,,9,9,3", "m_1,20,30,80,,,5,7,-1", "m_1,10,20,70,,,6,4,3", "m_1,30,101,-1,,,6,4,3"]
-    demand = read_demand(saved("\n".join(rows)))
-    assert columns(demand) == [[0.2, 0.3], [0.7, 0.8], [0.06, 0.07]]
-    assert demand.step_seconds == 10
-    assert "only machine_id 'm_1'" in demand.note
+    (second, first), _ = read_demand(saved("\n".join(rows)))
+    assert (first.name, first.step_seconds, columns(first)) == ("m_1", 10, [[0.2, 0.3], [0.7, 0.8], [0.06, 0.07]])
+    assert (second.name, columns(second)) == ("m_2", [[0.99], [0.99], [0.09]])
 
 
 @pytest.mark.parametrize(
@@ -109,20 +105,21 @@ def test_alibabas_own_file_has_no_header_and_gives_one_machine_without_its_faile
     [
         ("ram\n0.5\n", [None, [0.5], None]),
         ("CPU (%),mem_pct,Network %\n0.5,50,5\n", [[0.005], [0.5], [0.05]]),
-        ("cpu_util,mem_util\n0.5,50\n", [[0.005], [0.5], None]),
-        ("cpu_util,mem_util\n0.5,0.25\n", [[0.5], [0.25], None]),
+        ("cpu_util,mem_util\n5,50\n", [[0.05], [0.5], None]),
+        ("memory_mb,memory_total_gb\n500,4\n", [None, [0.125], None]),
+        ("cpu_request,cpu_usage\n0.9,0.1\n", [[0.1], None, None]),
+        ("cpu,memory\n%,[%]\n0.5,25\n", [[0.005], [0.25], None]),
         ("cpu_cores,cpu_capacity,memory_mb,memory_total_mb\n2,8,1024,4096\n", [[0.25], [0.25], None]),
         ('memory;memory capacity\n"1.000.000,5";"4.000.002,0"\n', [None, [0.25], None]),
         ("bandwidth_mbps\n50\n200\n", [None, None, [0.25, 1]]),
         ("cpu,memory\n0.1,\n0.2,\n", [[0.1, 0.2], None, None]),
         ("cpu,memory\n0.1,n/a\n0.2,0.3\n", [[0.2], [0.3], None]),
         ("time,cpu,size\n1,0.1,9\n2,0.2,9\n", [[0.1, 0.2], None, None]),
-        ("time,host,cpu\n1,Web,0.1\n2,web,0.2\n1,db,0.9\n", [[0.1, 0.2], None, None]),
         ("vmId,starttime,core\n1,6.5,0.1\n2,6.0,0.2\n3,6.0,0.3\n", [[0.2, 0.3, 0.1], None, None]),
     ],
 )
 def test_a_plain_csv_is_read_in_the_units_that_its_titles_give(saved, text, expected):
-    assert columns(read_demand(saved(text))) == expected
+    assert columns(one(saved(text))) == expected
 
 
 @pytest.mark.parametrize(
@@ -135,13 +132,16 @@ def test_a_plain_csv_is_read_in_the_units_that_its_titles_give(saved, text, expe
         ("01/02/2024 10:00", "01/02/2024 10:05", 300),
         ("01.02.2024", "02.02.2024", 86_400),
         ("13 Mar 2024 23:55", "14 Mar 2024 00:00", 300),
+        ("2024-05-01 00:10:00 UTC", "2024-05-01 00:20:00 UTC", 600),
+        ("12/03/2024 23:55", "13/03/2024", 300),
+        ("11:55 AM", "12:00 PM", 300),
         ("23:55", "00:00", 300),
         ("1710374100000", "1710374400000", 300),
     ],
 )
 def test_the_step_comes_from_times_in_any_spelling(saved, first, second, step_seconds):
-    demand = read_demand(saved(f"time,cpu\n{second},0.2\n{first},0.1\n"))
-    assert (demand.cpu.tolist(), demand.step_seconds) == ([0.1, 0.2], step_seconds)
+    demand = one(saved(f"time,cpu\n{second},0.2\n{first},0.1\n"))
+    assert (columns(demand)[0], demand.step_seconds) == ([0.1, 0.2], step_seconds)
 
 
 @pytest.mark.parametrize(
@@ -153,37 +153,41 @@ def test_the_step_comes_from_times_in_any_spelling(saved, first, second, step_se
     ],
 )
 def test_a_title_or_a_date_column_completes_the_time(saved, text):
-    assert read_demand(saved(text)).step_seconds == 21_600
+    assert one(saved(text)).step_seconds == 21_600
 
 
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("cpu\n0.5\n37\n", "line 3: cpu is '37'.*call the column 'cpu %'"),
-        ("memory_gb\n0.5\n", "line 2: memory_gb is '0.5'.*add a column 'memory capacity'"),
-        ("cpu %\n350\n", "line 2: .* well over 100%"),
-        ("cpu\n50%\n0.5\n", "line 3: .* without the %"),
+        ("cpu\n0.5\n37\n", "line 3: cpu is '37'.*--columns cpu=cpu:%"),
+        ("cpu_mhz\n0.5\n", "line 2: cpu_mhz is '0.5'.*column cpu_capacity"),
+        ("cpu_util,mem_util\n0.5,50\n", "line 2: .* a fraction or in percent.*--columns cpu=cpu_util:%"),
+        ("cpu_usage,cpu_load\n0.5,0.1\n", "each of cpu_usage, cpu_load could be cpu"),
+        ("memory\n5 parsecs\n", "line 2: .* unknown unit"),
+        ("time,cpu\n13/02/2024,0\n02/14/2024,0\n", "line 3: .* in another order"),
+        ("cpu %\n350\n", "line 2: .* well over the whole machine.*:%core"),
+        ("cpu\n50%\n0.5\n", "line 3: .* not in the other rows'"),
         ("cpu\n-0.1\n", "line 2: .* negative"),
-        ("memory_mb,memory_total_gb\n512,4\n", "different units"),
-        ("memory,memory capacity\n512,4\n", "line 2: .* same unit"),
+        ("cpu_mhz,cpu_limit_cores\n512,4\n", "line 2: .* doesn't go with"),
+        ("memory,memory capacity\n512,4\n", "line 2: .* Name both units"),
         ("cpu,cpu capacity\n0,0\n", "capacity above 0"),
         ("time,cpu\n01/02/2024,0\n02/02/2024,0\n", "line 3: .* day and month could be either way"),
-        ("time,cpu\n45365.25,0\n45365.5,0\n", "line 2: .* seconds or a spreadsheet's date"),
+        ("time,cpu\n45365.25,0\n45365.5,0\n", "line 2: .* s, ms or days"),
         ("time,cpu\n2024-03-13,0\nsoon,0\n", "line 3: time is 'soon'"),
         ("time,cpu\n1.7E+12,0\n1.7E+12,0\n", "every row has the same time"),
     ],
 )
 def test_demand_that_could_be_misread_is_refused_with_the_line_and_the_fix(saved, text, message):
-    with pytest.raises(InputError, match=message):
-        read_demand(saved(text))
+    with pytest.raises(InputError, match=f"(?s){message}"):
+        one(saved(text))
 
 
 def test_traffic_given_as_demand_and_the_reverse_are_told_apart(saved, tmp_path):
     for header in ("Time,Length", "Timestamp,tx_brate downlink [Mbps]"):
-        with pytest.raises(InputError, match=r"holds traffic .* not demand"):
-            read_demand(saved(f"{header}\n1,2\n"))
+        with pytest.raises(InputError, match=r"holds traffic, not demand"):
+            one(saved(f"{header}\n1,2\n"))
     for path in (saved("cpu,memory\n0.1,0.2\n"), azure(tmp_path / "a.sqlite")):
-        with pytest.raises(InputError, match=r"holds demand .* not traffic"):
+        with pytest.raises(InputError, match=r"holds demand, not traffic"):
             replay_traffic(path, 0.001, 512, 1, np.random.default_rng(0))
 
 
@@ -197,7 +201,8 @@ def test_traffic_given_as_demand_and_the_reverse_are_told_apart(saved, tmp_path)
     ],
 )
 def test_the_public_demand_traces_are_read_whole(name, steps, step_seconds, mean_cpu):
-    demand = read_demand(real_trace(name))
-    assert (len(demand.cpu), len(demand.memory), demand.step_seconds) == (steps, steps, step_seconds)
-    assert demand.cpu.mean() == pytest.approx(mean_cpu, rel=1e-3)
-    assert (demand.bandwidth is None) == name.startswith("azure")
+    demand = one(real_trace(name))
+    cpu, memory, bandwidth = columns(demand)
+    assert (len(cpu), len(memory), demand.step_seconds) == (steps, steps, step_seconds)
+    assert np.mean(cpu) == pytest.approx(mean_cpu, rel=1e-3)
+    assert (bandwidth is None) == name.startswith("azure")

@@ -77,7 +77,7 @@ def test_progress_rises_to_the_total_and_the_name_appears_only_at_the_end(mirror
 
 @pytest.mark.parametrize(
     ("path", "message"),
-    [("/gone", "HTTP 404"), ("/cut", "stopped at 1,000 of"), ("/login", "SHA-256 is"), ("/stalled", "timed out")],
+    [("/gone", "HTTP 404"), ("/cut", "received 1000"), ("/login", "SHA-256 is"), ("/stalled", "timed out")],
 )
 def test_a_failed_download_names_the_cause_hides_the_token_and_leaves_nothing(
     mirror, tmp_path, monkeypatch, path, message

@@ -3,6 +3,7 @@
 import csv
 import gzip
 import io
+import tarfile
 import zipfile
 
 import pytest
@@ -10,8 +11,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from slotwise.controller.errors import InputError
-from slotwise.simulator.traces import files, table
+from slotwise.simulator.traces import files
 from slotwise.simulator.traces.demand import read_demand
+from support.traces import columns, one
 
 CLEAN = "step,cpu,memory\n1,0.25,0.5\n2,0.125,0.75\n"
 
@@ -24,7 +26,18 @@ def zipped(**members):
     return buffer.getvalue()
 
 
+def tarred(**members):
+    buffer = io.BytesIO()
+    with tarfile.open(fileobj=buffer, mode="w:gz") as archive:
+        for name, content in members.items():
+            member = tarfile.TarInfo(name)
+            member.size = len(content)
+            archive.addfile(member, io.BytesIO(content))
+    return buffer.getvalue()
+
+
 SAME = {
+    "tar.gz": tarred(**{"data/use.csv": CLEAN.encode(), "data/README": b"hello"}),
     "clean": CLEAN,
     "windows": "\ufeff" + CLEAN.replace("\n", "\r\n"),
     "old mac": CLEAN.replace("\n", "\r"),
@@ -50,23 +63,22 @@ SAME = {
 
 @pytest.mark.parametrize("form", SAME)
 def test_every_way_of_saving_a_table_gives_the_same_values(saved, form):
-    demand = read_demand(saved(SAME[form]))
-    assert (demand.cpu.tolist(), demand.memory.tolist()) == ([0.25, 0.125], [0.5, 0.75])
+    assert columns(one(saved(SAME[form]))) == [[0.25, 0.125], [0.5, 0.75], None]
 
 
 REFUSED = {
     "": "is empty",
     "cpu,memory\n": "no rows",
-    "a,b\n1,2\n": "no header.*'a,b'.*cpu, memory or bandwidth",
+    "a,b\n1,2\n": "no known format.*'a', 'b'",
     "Lab\n\ncpu,memory\n0.1,0.2\n\n0.1,lots\n": "line 6: memory is 'lots', which is not a number",
-    'note,cpu\n"a\nb",0.1\nc,x\n': "line 4: cpu is 'x'",
+    tarred(a=CLEAN.encode() * 50)[:-40]: "can't be unpacked",
     "cpu\n0.1\n#REF!\n": "line 3: cpu is '#REF!'",
     "cpu\n0.1\ninf\n": "line 3: cpu is 'inf', which is too large",
-    "cpu,memory\n0,1,0,2\n": "line 2: 4 cells under a header of 2",
-    "cpu,CPU\n0.1,0.2\n": "two columns are called 'cpu'",
+    "cpu,memory\n0,1,0,2\n": "line 2: more cells than titles",
+    "cpu,cpu\n0.1,0.2\n": "two columns are called 'cpu'",
     'cpu,note\n0.1,"open\n0.2,b\n0.3,c\n': "line 2: a quote is not closed",
     'cpu,note\n0.1,"open\n0.2,b\n0.3,shut"\n': "line 2: a quote is not closed",
-    "cpu %;memory %\n1,250;5\n": "line 2: cpu % is '1,250', where the comma could mark decimals or thousands",
+    "cpu %;memory %\n1,250;5\n": "line 2: cpu % is '1,250', with decimals or thousands",
     "cpu;memory\n0,5;0\n0,25;0\n0.75;0\n": "line 4: cpu is '0.75', with another decimal mark",
     CLEAN.encode("utf-16"): "not UTF-8.*save it as CSV",
     b"\xd4\xc3\xb2\xa1\x02\0\x04\0": "raw capture.*Export",
@@ -80,9 +92,13 @@ def test_a_file_that_cant_be_trusted_is_refused_with_the_cause(saved, content, m
         read_demand(saved(content))
 
 
-def test_an_archive_must_hold_exactly_one_trace(saved):
-    with pytest.raises(InputError, match="holds 2 files"):
-        read_demand(saved(zipped(**{"a.csv": CLEAN, "b.csv": CLEAN})))
+@pytest.mark.parametrize("pack", [zipped, tarred])
+def test_an_archive_gives_a_service_for_each_of_its_traces(saved, pack):
+    path = saved(pack(**{"web.csv": CLEAN.encode(), "db.csv.gz": gzip.compress(b"cpu\n0.5\n")}))
+    assert {each.name: columns(each)[0] for each in read_demand(path)[0]} == {"web": [0.25, 0.125], "db": [0.5]}
+
+
+def test_a_spreadsheets_own_file_is_told_from_an_archive(saved):
     with pytest.raises(InputError, match="save the sheet as CSV"):
         read_demand(saved(zipped(**{"[Content_Types].xml": ""})))
 
@@ -94,10 +110,10 @@ def test_a_missing_file_or_a_folder_is_named(tmp_path):
         read_demand(tmp_path)
 
 
-@pytest.mark.parametrize("pack", [bytes, gzip.compress, lambda content: zipped(**{"a.csv": content})])
+@pytest.mark.parametrize("pack", [bytes, gzip.compress, lambda text: zipped(a=text), lambda text: tarred(a=text)])
 def test_the_size_limit_counts_unpacked_bytes(saved, monkeypatch, pack):
     monkeypatch.setattr(files, "MAX_BYTES", 10_000)
-    assert len(read_demand(saved(pack(b"cpu\n" + b"0.5\n" * 2000))).cpu) == 2000
+    assert len(columns(one(saved(pack(b"cpu\n" + b"0.5\n" * 2000))))[0]) == 2000
     with pytest.raises(InputError, match=r"over the limit of .* unpacked"):
         read_demand(saved(pack(b"cpu\n" + b"0.5\n" * 3000)))
 
@@ -110,19 +126,10 @@ def test_too_many_rows_or_an_endless_line_are_refused(saved, monkeypatch):
         read_demand(saved("cpu\n" + "0.5\n" * 101))
 
 
-@given(st.lists(st.tuples(st.text('ab ;"\n', max_size=6), st.integers(0, 100)), min_size=1), st.integers(1, 80))
-def test_rows_and_their_lines_dont_depend_on_where_chunks_end(tmp_path_factory, rows, chunk_chars):
-    text, lines = io.StringIO(), []
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(["note", "cpu %"])
-    for row in rows:
-        lines.append(text.getvalue().count("\n") + 1)
-        writer.writerow(row)
-    path = tmp_path_factory.getbasetemp() / "chunks.csv"
-    path.write_text(text.getvalue())
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(table, "CHUNK_CHARS", chunk_chars)
-        patch.setattr(table, "HEADER_WITHIN_LINES", 1)
-        column = table.read_table(path, "demand").columns["cpu"]
-    assert column.numbers().tolist() == [value for _, value in rows]
-    assert column.lines.tolist() == lines
+@given(st.lists(st.tuples(st.text('ab ;,"', max_size=6), st.integers(0, 100)), min_size=1), st.sampled_from(",;\t"))
+def test_whatever_the_csv_module_writes_is_read_back(tmp_path_factory, rows, separator):
+    text = io.StringIO()
+    csv.writer(text, delimiter=separator).writerows([("note", "cpu %"), *rows])
+    path = tmp_path_factory.getbasetemp() / "written.csv"
+    path.write_text(text.getvalue(), newline="")
+    assert columns(one(path, "service="))[0] == [value / 100 for _, value in rows]

@@ -177,7 +177,6 @@ DIRECTIONS = {
         "receives most of the bytes",
     ),
     "a filtered export": ([(PHONE, SERVER, 100)] * 2, 2, "one way only"),
-    "nothing to go by": ([(PHONE, GATEWAY, 100), (GATEWAY, PHONE, 100), (GATEWAY, PHONE, 50)], 2, "a guess"),
 }
 
 
@@ -195,7 +194,7 @@ def test_tshark_fields_are_read_with_both_address_families(saved):
     assert "2 of 3 rows used" in replay(saved("\n".join([header, *rows])))[1]
 
 
-def test_a_log_is_spread_over_its_periods_with_repeats_dropped_and_gaps_closed(saved):
+def test_a_log_is_spread_over_its_periods_with_repeats_averaged_and_gaps_closed(saved):
     # 4.096 Mbit/s is one block a slot.
     rows = [(0, 4.096), (250, 0), (250, 0), (500, 8.192), (60_000, 0)]
     text = "Timestamp,IMSI,,tx_brate downlink [Mbps]\n" + "\n".join(
@@ -205,13 +204,13 @@ def test_a_log_is_spread_over_its_periods_with_repeats_dropped_and_gaps_closed(s
     rounds = np.array(blocks[:1000] * 2)
     expected = np.repeat([1, 0, 2, 0], 250)
     assert any((rounds[start : start + 1000] == expected).all() for start in range(1000))
-    assert "4 of 5 rows used" in note
+    assert "averaged: 1" in note
     assert "gaps closed: 1" in note
 
 
 def test_users_of_one_log_add_up_and_a_base_stations_rate_is_in_bits(saved):
     users = "Timestamp,IMSI,tx_brate downlink [Mbps]\n0,1,1\n250,1,1\n0,2,3\n250,2,3\n"
-    station = "time,nof_ue,dl_brate,ul_brate\n0,2,4000000,9\n250,2,4000000,9\n"
+    station = "time (ms),nof_ue,dl_brate,ul_brate\n0,2,4000000,9\n250,2,4000000,9\n"
     for text in (users, station):
         assert "0.5 s at 4 Mbit/s" in replay(saved(text))[1]
 
@@ -223,15 +222,15 @@ def test_users_of_one_log_add_up_and_a_base_stations_rate_is_in_bits(saved):
         ("Time,Length\n0,60\n1,60.5\n", "line 3: Length is '60.5', which is not a whole"),
         ("Time,Length\n0,60\n*REF*,60\n", r"line 3: Time is '\*REF\*'"),
         ("Time,Length\n59:58.1,60\n59:58.2,60\n", "line 2: .* spreadsheet has cut short"),
-        ("Time,Length\n0,60\n", "it needs two"),
-        ("Time,Length\n7,60\n7,60\n", "the same Time"),
+        ("Time,Length\n0,60\n", "two or more values of Time"),
+        ("Time,Length\n7,60\n7,60\n", "two or more values of Time"),
         ("Time,Length\n0,0\n1,0\n", "no downlink traffic"),
-        ("Time,Length\n0,60\n0.5,60\n0.1,60\n0.4,60\n", "goes up and down.*call the column Delta"),
+        ("Time,Length\n0,60\n0.5,60\n0.1,60\n0.4,60\n", "goes up and down.*Delta"),
         ("Time,Length\n0,60\n100000,60\n", "too sparse.*longest silence is 100,000 s"),
         ("Time,Length\n0,60\n1700000000,60\n", "over the limit of 10,000,000,000 slots"),
-        ("Time,Source,Destination\n0,a,b\n", "needs the columns Time and Length"),
+        ("Time,Source,Destination\n0,a,b\n", "no known format of traffic"),
         ("Timestamp,tx_brate downlink [Mbps]\n1.7E+12,1\n1.7E+12,2\n", "spreadsheet rounded"),
-        ("Timestamp,tx_brate downlink [Mbps]\n0,1\n250,-2\n", "line 3: .* no link's rate"),
+        ("Timestamp,tx_brate downlink [Mbps]\n0,1\n250,-2\n", "line 3: .* negative"),
     ],
 )
 def test_traffic_that_cant_be_replayed_is_refused_with_the_cause(saved, text, message):
