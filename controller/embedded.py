@@ -79,6 +79,11 @@ class Embedded:
         decision = self.decide(report)
         return (decision.allocation, decision.learning_blocks) if decision else (fallback, 0)
 
+    def reopen(self, spec: CellSpec) -> None:
+        """Describe the cell anew, as when a slice or service has come or gone. This waits for the disk."""
+        self._loop.run_until_complete(self.service.cells.open_cell(spec, self._caller))
+        self._spec, self._codec = spec, CODECS[spec.problem]
+
     def idle(self, seconds: float = 0.0) -> None:
         """Call it after each slot for one short turn; or in a slow loop, in place of a sleep of `seconds`."""
         if seconds > 0:
