@@ -14,6 +14,9 @@ def command(
     http: Annotated[
         str | None, Option(metavar="HOST:PORT", help="For metrics and health. Default: 127.0.0.1:9464.")
     ] = None,
+    local_socket: Annotated[
+        Path | None, Option(help="Also listen on this Unix socket, for --connect local:PATH.")
+    ] = None,
     state_dir: options.StateDir = None,
     policy: options.Policy = None,
     plane: options.Plane = None,
@@ -33,7 +36,7 @@ def command(
     tokens_file: options.TokensFile = None,
     insecure: options.Insecure = None,
 ) -> None:
-    """Run the controller as a gRPC service, until SIGTERM or Ctrl-C."""
+    """Run the controller as a gRPC service, until SIGTERM, SIGHUP or Ctrl-C."""
     flags = locals().copy()
     from slotwise.controller.logs import json_logs, quieten_grpc
 

@@ -8,18 +8,17 @@ with Client("127.0.0.1:50051") as client:
 import threading
 import time
 from collections.abc import Sequence
-from contextlib import suppress
-from queue import Empty, SimpleQueue
 from typing import Any
 
 import grpc
 
 from slotwise.controller.client.connection import Connection
+from slotwise.controller.client.streams import GrpcStream, LocalStream
 from slotwise.controller.core.messages import Decision, Report
 from slotwise.controller.core.spec import CellSpec
 from slotwise.controller.errors import ReportError
 from slotwise.controller.settings.network import SERVICE_ADDRESS, ClientSettings
-from slotwise.controller.transport.channel import RefusedError, refusal
+from slotwise.controller.transport.channel import RefusedError
 from slotwise.controller.transport.wire import CODECS, read_error, write_spec
 from slotwise.proto.v1 import controller_pb2 as pb
 
@@ -30,6 +29,7 @@ REOPEN_SECONDS = 1.0
 
 # None if no decision came in time.
 Answer = Decision[Any] | ReportError | None
+Stream = GrpcStream | LocalStream
 
 
 class RemoteCell:
@@ -76,9 +76,8 @@ class Client(Connection):
         self._deadline_seconds = deadline_seconds
         self._cells: dict[str, RemoteCell] = {}
         self._unopened: set[str] = set()
-        self._requests: SimpleQueue[pb.DecideRequest | None] | None = None
-        self._replies: SimpleQueue[pb.DecideResponse | None] = SimpleQueue()
-        self._sent = self._answered = 0
+        self._stream: Stream | None = None
+        self._sent = 0
         self._connected, self._closed, self._reopen = threading.Event(), threading.Event(), threading.Event()
         self._threads = [threading.Thread(target=job, daemon=True) for job in (self._keep_stream, self._keep_cells)]
 
@@ -122,8 +121,9 @@ class Client(Connection):
                 del request.reports[-1]
                 answers[index] = error
 
-        told = self._send(request)
-        response = self._await(request.sequence, due) if told else None
+        stream = self._stream
+        told = stream and self._send(stream, request)
+        response = self._await(stream, request.sequence, due) if stream and told else None
         missed = False
         for index, reply in zip(sent, response.decisions[:] if response else [None] * len(sent)):
             cell = reports[index][0]
@@ -142,32 +142,30 @@ class Client(Connection):
         """The cells stay open in the service until they expire, so that their status and metrics can be read."""
         self._closed.set()
         self._reopen.set()
+        if stream := self._stream:
+            stream.end()
         super().close()
         for thread in self._threads:
             if thread.ident is not None:
                 thread.join()
 
-    def _send(self, request: pb.DecideRequest) -> bool:
-        requests = self._requests
-        if requests is None or self._sent - self._answered >= MOST_UNANSWERED:
-            return False
+    def _send(self, stream: Stream, request: pb.DecideRequest) -> bool:
+        if stream.unanswered >= MOST_UNANSWERED:
+            self._await(stream, 0, 0.0)
+            if stream.unanswered >= MOST_UNANSWERED:
+                return False
         self._sent = request.sequence = self._sent + 1
-        requests.put(request)
+        stream.unanswered += 1
+        stream.send(request)
         return True
 
-    def _await(self, sequence: int, due: float) -> pb.DecideResponse | None:
-        with suppress(Empty):
-            while True:
-                response = self._replies.get(timeout=max(due - time.monotonic(), 0))
-                if response is None:
-                    # A stream broke. If it was this message's, there is nothing to wait for.
-                    if self._answered >= sequence and self._replies.empty():
-                        return None
-                elif response.sequence == sequence and time.monotonic() <= due:
-                    return response
-                else:
-                    self.stale_replies += 1
-                    self._notice_unopened(response)
+    def _await(self, stream: Stream, sequence: int, due: float) -> pb.DecideResponse | None:
+        while stream.unanswered and (response := stream.receive(due)) is not None:
+            stream.unanswered -= 1
+            if response.sequence == sequence and time.monotonic() <= due:
+                return response
+            self.stale_replies += 1
+            self._notice_unopened(response)
         return None
 
     def _notice_unopened(self, response: pb.DecideResponse) -> None:
@@ -215,29 +213,20 @@ class Client(Connection):
 
     def _keep_stream(self) -> None:
         while not self._closed.is_set():
-            requests: SimpleQueue[pb.DecideRequest | None] = SimpleQueue()
             try:
-                stream = self.controller.DecideStream(iter(requests.get, None), metadata=self.metadata)
-                # The service sends these as soon as it has admitted the stream.
-                stream.initial_metadata()
-                if stream.is_active():
-                    self._answered, self._requests, self.fault = self._sent, requests, ""
-                    if self._connected.is_set():
-                        self.reconnects += 1
-                        # Now, so that a slow loop does not spend a slot on finding that the service has restarted.
-                        for cell_id in list(self._cells):
-                            self._ask_reopen(cell_id)
-                    self._connected.set()
-                for response in stream:
-                    self._answered = response.sequence
-                    self._replies.put(response)
-            except grpc.RpcError as error:
-                self.fault = str(refusal(error, self.settings))
+                self._stream = stream = (LocalStream if self.settings.local_path else GrpcStream)(self)
+                self.fault = ""
+                if self._closed.is_set():
+                    stream.end()
+                elif self._connected.is_set():
+                    self.reconnects += 1
+                    # Now, so that a slow loop does not spend a slot on finding that the service has restarted.
+                    for cell_id in list(self._cells):
+                        self._ask_reopen(cell_id)
+                self._connected.set()
+                stream.run()
+            except RefusedError as error:
+                self._stream, self.fault = None, str(error)
             except ValueError:  # The channel was closed.
                 return
-            finally:
-                requests.put(None)
-                if self._requests:
-                    self._requests, self._answered = None, self._sent
-                    self._replies.put(None)
             self._closed.wait(RETRY_SECONDS)

@@ -1,13 +1,14 @@
 """The unary calls to a service, with errors that a user can read."""
 
 import secrets
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import grpc
 
 from slotwise.controller.errors import validated
 from slotwise.controller.settings.network import SERVICE_ADDRESS, ClientSettings
 from slotwise.controller.transport.channel import INSTANCE_KEY, credentials, open_channel, refusal
+from slotwise.controller.transport.local import LocalChannel
 from slotwise.proto.v1.admin_pb2_grpc import AdminServiceStub
 from slotwise.proto.v1.controller_pb2 import GetStatusRequest, GetStatusResponse
 from slotwise.proto.v1.controller_pb2_grpc import ControllerServiceStub
@@ -17,12 +18,13 @@ CALL_SECONDS = 60.0
 
 class Connection:
     def __init__(self, service: str | ClientSettings = SERVICE_ADDRESS) -> None:
-        """`service` is HOST:PORT, or settings with a token and TLS."""
+        """`service` is HOST:PORT, local:PATH, or settings with a token and TLS."""
         self.settings = (
             validated(ClientSettings, {"connect": service}, "client") if isinstance(service, str) else service
         )
         self.metadata = (*credentials(self.settings), (INSTANCE_KEY, secrets.token_hex(8)))
-        self._channel = open_channel(self.settings)
+        path = self.settings.local_path
+        self._channel = cast(grpc.Channel, LocalChannel(path) if path else open_channel(self.settings))
         self.controller = ControllerServiceStub(self._channel)
         self.admin = AdminServiceStub(self._channel)
 

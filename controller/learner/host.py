@@ -12,7 +12,7 @@ from slotwise.controller.learner.hosted import HostedPolicy
 from slotwise.controller.logs import log
 from slotwise.controller.settings.service import LearningSettings
 from slotwise.controller.storage.archive_folder import folder_name
-from slotwise.controller.transport.access import Caller, Gate, call
+from slotwise.controller.transport.access import Caller
 from slotwise.controller.transport.channel import RefusedError
 from slotwise.proto.v1 import learner_pb2 as pb
 from slotwise.proto.v1.admin_pb2 import KeptVersion
@@ -26,9 +26,8 @@ WEIGHT_BYTES_A_REPLY = 8_000_000
 
 
 class Host:
-    def __init__(self, settings: LearningSettings, gate: Gate, beat: Callable[[], None]) -> None:
+    def __init__(self, settings: LearningSettings, beat: Callable[[], None]) -> None:
         """`beat` is called whenever a piece of work is done, to show that nothing hangs."""
-        self.gate = gate
         self.policies: dict[str, HostedPolicy] = {}
         self.storage_fault = ""
         self._settings = settings
@@ -39,7 +38,6 @@ class Host:
         faults = {"reward": next(filter(None, rewards), ""), "storage": self.storage_fault}
         return {part: fault for part, fault in faults.items() if fault}
 
-    @call
     async def Exchange(self, request: pb.ExchangeRequest, caller: Caller) -> pb.ExchangeResponse:
         response = pb.ExchangeResponse(storage_fault=self.storage_fault)
         room = WEIGHT_BYTES_A_REPLY
@@ -55,13 +53,11 @@ class Host:
             self._beat()
         return response
 
-    @call
     async def ListKept(self, request: pb.ListKeptRequest, caller: Caller) -> pb.ListKeptResponse:
         versions = self._find(caller, request.policy_id).versions
         kept = [KeptVersion(version=n, saved_at_seconds=versions.path(n).stat().st_mtime) for n in versions.numbers()]
         return pb.ListKeptResponse(versions=kept)
 
-    @call
     async def Revert(self, request: pb.RevertRequest, caller: Caller) -> pb.RevertResponse:
         policy = self._find(caller, request.policy_id)
         weights = policy.revert(request.version)

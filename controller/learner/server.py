@@ -14,7 +14,8 @@ from slotwise.controller.settings.service import LearnerSettings
 from slotwise.controller.transport.access import Gate
 from slotwise.controller.transport.http import Health, serving_http
 from slotwise.controller.transport.listener import Listener
-from slotwise.proto.v1.learner_pb2_grpc import add_LearnerServiceServicer_to_server
+from slotwise.controller.transport.methods import methods_of
+from slotwise.proto.v1 import learner_pb2
 
 MESSAGE_BYTES = 64 * 2**20
 
@@ -35,10 +36,9 @@ class Watchdog:
 async def run_learner(settings: LearnerSettings, as_child: Callable[[Listener], None] | None = None) -> None:
     """Returns after a signal, with everything saved. A child serves no HTTP, and is handed its listener."""
     settings.check_reward(built_here=True)
-    listener = Listener(settings, MESSAGE_BYTES, "slotwise.proto.v1.LearnerService")
     health = Health(lambda: host.faults(), settings.learner_timeout_seconds)
-    host: Host = Host(settings, Gate(settings), Watchdog(health, settings.learner_timeout_seconds).beat)
-    add_LearnerServiceServicer_to_server(host, listener.server)  # type: ignore[arg-type]
+    host: Host = Host(settings, Watchdog(health, settings.learner_timeout_seconds).beat)
+    listener = Listener(settings, Gate(settings), methods_of(learner_pb2, host), MESSAGE_BYTES)
     with ExitStack() as stack:
         http = None if as_child else stack.enter_context(serving_http(settings.http, LearnerCollector(host), health))
         # Now, and not inside the first call, whose caller would take the delay for a hang.

@@ -11,7 +11,7 @@ from slotwise.controller.service.decisions import Decisions
 from slotwise.controller.service.link import LearnerLink, read_weights
 from slotwise.controller.service.served import SharedPolicy
 from slotwise.controller.storage.policy_file import PolicyFile
-from slotwise.controller.transport.access import Caller, admin_call
+from slotwise.controller.transport.access import Caller
 from slotwise.controller.transport.channel import RefusedError
 from slotwise.controller.transport.wire import MODE_NAMES, read_spec
 from slotwise.proto.v1 import admin_pb2 as pb
@@ -22,35 +22,29 @@ class Admin:
     """The changes are shielded, so that a caller that gives up leaves none half made."""
 
     def __init__(self, decisions: Decisions, cells: Cells, link: LearnerLink) -> None:
-        self.gate = decisions.gate
         self._status = decisions.status
         self._cells = cells
         self._link = link
 
-    @admin_call
     async def SetMode(self, request: pb.SetModeRequest, caller: Caller) -> pb.SetModeResponse:
         if request.mode not in MODE_NAMES:
             raise InputError("mode: give MODE_ONLINE, MODE_SHADOW or MODE_FROZEN")
         changed = await asyncio.shield(self._cells.set_mode(request.cell_id, MODE_NAMES[request.mode], caller))
         return pb.SetModeResponse(cell_ids=changed)
 
-    @admin_call
     async def UpdateCell(self, request: pb.UpdateCellRequest, caller: Caller) -> pb.UpdateCellResponse:
         spec = await asyncio.to_thread(read_spec, request.cell)
         served = await asyncio.shield(self._cells.update(spec, caller))
         return pb.UpdateCellResponse(status=self._status(served))
 
-    @admin_call
     async def ListVersions(self, request: pb.ListVersionsRequest, caller: Caller) -> pb.ListVersionsResponse:
         policy = self._policy(request.cell_id, caller)
         kept = await self._link.ask("ListKept", ListKeptRequest(policy_id=policy.policy_id))
         return pb.ListVersionsResponse(versions=kept.versions)
 
-    @admin_call
     async def Rollback(self, request: pb.RollbackRequest, caller: Caller) -> pb.RollbackResponse:
         return await asyncio.shield(self._roll_back(self._policy(request.cell_id, caller), request.version, caller))
 
-    @admin_call
     async def ExportPolicy(self, request: pb.ExportPolicyRequest, caller: Caller) -> pb.ExportPolicyResponse:
         served = self._cells.find(request.cell_id, caller)
         if served.weights is None:

@@ -1,18 +1,20 @@
 """ControllerService: the calls that a cell makes."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from importlib.metadata import version
 
-from grpc import StatusCode, aio
+from grpc import StatusCode
 
 from slotwise.controller.assembly import plane_for
 from slotwise.controller.service.answers import Answers
 from slotwise.controller.service.cells import Cells
 from slotwise.controller.service.served import ServedCell
 from slotwise.controller.settings.service import ServiceSettings
-from slotwise.controller.transport.access import CallContext, Caller, Gate, call
+from slotwise.controller.transport.access import Caller
 from slotwise.controller.transport.channel import RefusedError
+from slotwise.controller.transport.methods import Steps, complete, parse
 from slotwise.controller.transport.wire import read_spec
 from slotwise.proto.v1 import controller_pb2 as pb
 
@@ -25,12 +27,10 @@ class Decisions:
     def __init__(
         self,
         settings: ServiceSettings,
-        gate: Gate,
         cells: Cells,
         answers: Answers,
         faults: Callable[[], dict[str, str]],
     ) -> None:
-        self.gate = gate
         self.answers = answers
         self.release = version("slotwise")
         self._settings = settings
@@ -40,49 +40,41 @@ class Decisions:
     def status(self, served: ServedCell) -> pb.CellStatus:
         return served.status(plane_for(served.cell.spec, self._settings), self._settings.reward)
 
-    @call
     async def OpenCell(self, request: pb.OpenCellRequest, caller: Caller) -> pb.OpenCellResponse:
         spec = await asyncio.to_thread(read_spec, request.cell)
         # A caller that gives up must not leave the change half made.
         served = await asyncio.shield(self._cells.open_cell(spec, caller))
         return pb.OpenCellResponse(status=self.status(served))
 
-    @call
     async def CloseCell(self, request: pb.CloseCellRequest, caller: Caller) -> pb.CloseCellResponse:
         await asyncio.shield(self._cells.close(request.cell_id, caller, request.release))
         return pb.CloseCellResponse()
 
-    @call
-    async def GetStatus(self, request: pb.GetStatusRequest, caller: Caller) -> pb.GetStatusResponse:
+    async def GetStatus(self, request: pb.GetStatusRequest, caller: Caller) -> bytes:
         cells = self._cells
-        response = pb.GetStatusResponse(faults=self.faults(), release=self.release)
+        # Encoded messages merge when they are joined, so no step encodes more than one cell.
+        parts = [pb.GetStatusResponse(faults=self.faults(), release=self.release).SerializeToString()]
         for served in [cells.find(request.cell_id, caller)] if request.cell_id else list(cells.open.values()):
             if caller.admin or served.record.owner == caller.name:
-                response.cells.add().CopyFrom(self.status(served))
+                parts.append(pb.GetStatusResponse(cells=[self.status(served)]).SerializeToString())
                 await asyncio.sleep(0)
-        return response
+        return b"".join(parts)
 
-    @call
-    async def Decide(self, request: pb.DecideRequest, caller: Caller) -> pb.DecideResponse:
-        return await self.answer(request, (caller.name, caller.instance))
+    async def Decide(self, request: pb.DecideRequest, caller: Caller) -> bytes:
+        return await complete(self._steps(request, (caller.name, caller.instance)))
 
-    async def DecideStream(self, requests: object, context: CallContext) -> None:
-        caller = await self.gate.admit(context)
+    @contextmanager
+    def DecideStream(self, caller: Caller) -> Iterator[Steps]:
         holder = caller.name, caller.instance
-        try:
-            with self._cells.stream_of(holder):
-                await context.send_initial_metadata(())
-                while (request := await context.read()) is not aio.EOF:
-                    await context.write(await self.answer(request, holder))
-        except RefusedError as error:
-            await context.abort(error.code, str(error))
+        with self._cells.stream_of(holder):
+            yield lambda request: self._steps(parse(pb.DecideRequest, request), holder)
 
-    async def answer(self, request: pb.DecideRequest, holder: tuple[str, str]) -> pb.DecideResponse:
+    def _steps(self, request: pb.DecideRequest, holder: tuple[str, str]) -> Iterator[bytes | None]:
         if len(request.reports) > MAX_REPORTS:
             raise RefusedError(StatusCode.RESOURCE_EXHAUSTED, f"a message may have up to {MAX_REPORTS:,} reports")
         response = pb.DecideResponse()
         response.sequence = request.sequence
         reports, answered = request.reports[:], 0
         while (answered := self.answers.answer_some(reports, answered, response, holder)) < len(reports):
-            await asyncio.sleep(0)
-        return response
+            yield None
+        yield response.SerializeToString()

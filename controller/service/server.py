@@ -26,11 +26,13 @@ from slotwise.controller.storage.transition_log import TransitionLog
 from slotwise.controller.transport.access import Gate
 from slotwise.controller.transport.http import Health, serving_http
 from slotwise.controller.transport.listener import Listener
-from slotwise.proto.v1.admin_pb2_grpc import add_AdminServiceServicer_to_server
-from slotwise.proto.v1.controller_pb2_grpc import add_ControllerServiceServicer_to_server
-from slotwise.proto.v1.watch_pb2_grpc import add_WatchServiceServicer_to_server
+from slotwise.controller.transport.local_server import LocalServer
+from slotwise.controller.transport.methods import methods_of
+from slotwise.proto.v1 import admin_pb2, controller_pb2, watch_pb2
 
 MESSAGE_BYTES = 4 * 2**20
+# Connections to the local socket, beside those of streams.
+LOCAL_CALLS = 128
 TICK_SECONDS = 0.5
 STALLED_SECONDS = 30.0
 # How long another thread may keep the GIL from the slot path. Python's default is five slots.
@@ -54,7 +56,8 @@ class Service:
         megabytes = settings.transition_log_megabytes
         self.transitions = TransitionLog(settings.state_dir, megabytes * 1e6) if megabytes else None
         self.answers = Answers(self.cells.open, self.transitions)
-        self.decisions = Decisions(settings, Gate(settings), self.cells, self.answers, self.faults)
+        self._gate = Gate(settings)
+        self.decisions = Decisions(settings, self.cells, self.answers, self.faults)
         self._health = Health(self.faults, STALLED_SECONDS)
         self._log_fault = ""
 
@@ -69,26 +72,32 @@ class Service:
 
     async def run(self, on_listening: Callable[[Listener], None] = Listener.stop_on_signals) -> None:
         """Returns, with everything saved, after the listener's `stopping` is set."""
-        settings = self.settings
-        services = [f"slotwise.proto.v1.{name}Service" for name in ("Controller", "Admin", "Watch")]
-        listener = Listener(settings, MESSAGE_BYTES, *services)
-        add_ControllerServiceServicer_to_server(self.decisions, listener.server)  # type: ignore[arg-type]
-        add_AdminServiceServicer_to_server(Admin(self.decisions, self.cells, self.link), listener.server)  # type: ignore[arg-type]
-        add_WatchServiceServicer_to_server(Watch(self.decisions, self.cells), listener.server)  # type: ignore[arg-type]
+        settings, admin = self.settings, Admin(self.decisions, self.cells, self.link)
+        methods = {
+            **methods_of(controller_pb2, self.decisions),
+            **methods_of(watch_pb2, Watch(self.decisions, self.cells)),
+            **methods_of(admin_pb2, admin, admin=True),
+        }
+        listener = Listener(settings, self._gate, methods, MESSAGE_BYTES)
+        local = LocalServer(self._gate, methods, MESSAGE_BYTES, settings.max_streams + LOCAL_CALLS)
         collector = ServiceCollector(settings, self.cells, self.decisions, self.link, self.transitions)
         with serving_http(settings.http, collector, self._health) as http, _short_pauses():
+            if settings.local_socket:
+                await local.start(settings.local_socket)
             await listener.start()
             async with asyncio.TaskGroup() as tasks:
                 learning = tasks.create_task(self.link.run())
                 upkeep = [tasks.create_task(job) for job in (self._report_health(listener), self._maintain())]
                 self._health.ready = True
                 on_listening(listener)
-                log.info("listening", {"grpc": listener.address, "http": http, "state_dir": settings.state_dir})
+                places = {"grpc": listener.address, "http": http, "local_socket": settings.local_socket}
+                log.info("listening", places | {"state_dir": settings.state_dir})
                 if not compiled.IN_USE:
                     log.warning("slot_path_interpreted", {"remedy": "install again, with a C compiler at hand"})
                 await listener.stopping.wait()
                 self._health.ready = False
                 log.info("draining")
+                local.stop()
                 await listener.drain()
                 await self.cells.save_all()
                 await self._write_transitions()

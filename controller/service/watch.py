@@ -9,7 +9,7 @@ from grpc import StatusCode
 from slotwise.controller.errors import InputError
 from slotwise.controller.service.cells import Cells
 from slotwise.controller.service.decisions import Decisions
-from slotwise.controller.transport.access import Caller, call
+from slotwise.controller.transport.access import Caller
 from slotwise.controller.transport.channel import RefusedError
 from slotwise.proto.v1.controller_pb2 import Decision, Report
 from slotwise.proto.v1.watch_pb2 import WatchRequest, WatchResponse
@@ -22,11 +22,9 @@ MAX_WATCHERS = 4
 
 class Watch:
     def __init__(self, decisions: Decisions, cells: Cells) -> None:
-        self.gate = decisions.gate
         self._decisions = decisions
         self._cells = cells
 
-    @call
     async def Watch(self, request: WatchRequest, caller: Caller) -> WatchResponse:
         served = self._cells.find(request.cell_id, caller)
         if not 0 < request.seconds <= MAX_SECONDS:

@@ -1,5 +1,7 @@
 """Addresses, and the credentials of those who listen and those who call."""
 
+import os
+import re
 from ipaddress import ip_address
 from typing import Annotated, Self
 from urllib.parse import urlsplit
@@ -10,6 +12,7 @@ from slotwise.controller.core.spec import Strict
 from slotwise.controller.settings.state import UserPath
 
 SERVICE_ADDRESS = "127.0.0.1:50051"
+LOCAL = "local:"
 SHORTEST_TOKEN = 16
 
 
@@ -40,6 +43,10 @@ def _address(address: str) -> str:
     return address
 
 
+def _target(address: str) -> str:
+    return address if re.fullmatch(r"local:[^\0]+", address) else _address(address)
+
+
 def _token(token: SecretStr) -> SecretStr:
     text = token.get_secret_value().strip()
     if len(text) < SHORTEST_TOKEN or not (text.isascii() and text.isprintable()):
@@ -54,7 +61,7 @@ Token = Annotated[SecretStr, AfterValidator(_token)]
 class ClientSettings(Strict):
     """How to reach a service or a learner."""
 
-    connect: Address = SERVICE_ADDRESS
+    connect: Annotated[str, AfterValidator(_target)] = SERVICE_ADDRESS
     token: Token | None = None
     # The authority that signed the server's certificate. Without it, TLS trusts the public authorities.
     tls_ca: UserPath | None = None
@@ -62,6 +69,12 @@ class ClientSettings(Strict):
     client_key: UserPath | None = None
     # Allows plain text off loopback.
     insecure: bool = False
+
+    @property
+    def local_path(self) -> str:
+        """The local socket; empty for gRPC. `local:50051` is a port of a host that has that name."""
+        path = self.connect.removeprefix(LOCAL) if self.connect.startswith(LOCAL) else ""
+        return "" if path.isdecimal() else os.path.expanduser(path)  # noqa: PTH111
 
     @property
     def uses_tls(self) -> bool:

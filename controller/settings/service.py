@@ -54,6 +54,7 @@ class ServiceSettings(LearningSettings, ListenerSettings):
     # The mode of a cell that no admin has set.
     mode: Annotated[Mode, BeforeValidator(lambda name: str(name).lower())] = Mode.ONLINE
     start_from: Annotated[tuple[UserPath, ...], NoDecode, BeforeValidator(_paths)] = ()
+    local_socket: UserPath | None = None
     transition_log_megabytes: float = Field(0, ge=0)
 
     max_cells: int = Field(2000, ge=1)

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from pydantic_core import to_json
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
@@ -35,7 +36,8 @@ class Archive:
 
     def encode(self) -> bytes:
         arrays = {name: np.asarray(array, order="C") for name, array in self.arrays.items()}
-        header = {"format": str(FORMAT), "kind": self.kind, "facts": json.dumps(self.facts)}
+        # json.dumps would hold the GIL for 20 ms over the largest description.
+        header = {"format": str(FORMAT), "kind": self.kind, "facts": to_json(self.facts).decode()}
         return save(arrays, header | {"sha256": _checksum(header, arrays)})
 
 

@@ -3,7 +3,7 @@ PROTO ?= ../../proto
 BUILD ?= build
 CXXFLAGS ?= -O2
 
-NAMES := controller slicing edge
+NAMES := controller local slicing edge quota
 STUBS := $(BUILD)/slotwise/proto/v1
 SOURCES := $(NAMES:%=$(STUBS)/%.pb.cc) $(STUBS)/controller.grpc.pb.cc
 

@@ -1,12 +1,16 @@
-// Two synthetic queues, scheduled by a running `slotwise serve`: make && build/client [HOST:PORT]
+// Two synthetic queues, scheduled by a running `slotwise serve`: make && build/client [HOST:PORT | local:PATH]
 //
 // The slot loop never waits for the controller. It leaves a report for a thread that owns the stream, and at the
 // start of the next slot takes whatever decision has come.
 #include <grpcpp/grpcpp.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <chrono>
 #include <condition_variable>
+#include <functional>
 #include <iostream>
 #include <mutex>
 #include <optional>
@@ -14,18 +18,55 @@
 #include <thread>
 
 #include "slotwise/proto/v1/controller.grpc.pb.h"
+#include "slotwise/proto/v1/local.pb.h"
 
 namespace pb = slotwise::proto::v1;
 
 constexpr char kCell[] = "cpp-example";
 constexpr int kSlots = 200, kBlocks = 20, kBlockBytes = 1000;
 constexpr std::chrono::milliseconds kSlot{10};
+// Keeps a second copy of this program from taking the cell.
+const std::string kInstance = std::to_string(std::random_device()());
+
+// One method over the local socket, as local.proto describes it. A little-endian host is assumed.
+class LocalCall {
+ public:
+  LocalCall(const std::string& path, const std::string& method) : socket_(socket(AF_UNIX, SOCK_STREAM, 0)) {
+    sockaddr_un address{AF_UNIX, {}};
+    path.copy(address.sun_path, sizeof address.sun_path - 1);
+    const timeval patience{5, 0};
+    setsockopt(socket_, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof patience);
+    pb::LocalCall call, empty;
+    call.set_method("/slotwise.proto.v1.ControllerService/" + method);
+    (*call.mutable_metadata())["slotwise-instance"] = kInstance;
+    if (connect(socket_, reinterpret_cast<sockaddr*>(&address), sizeof address) == 0) {
+      Exchange(call, &empty);
+    } else {
+      perror(path.c_str());
+    }
+  }
+
+  ~LocalCall() { close(socket_); }
+
+  bool Exchange(const google::protobuf::Message& request, google::protobuf::Message* response) {
+    std::string bytes = request.SerializeAsString();
+    uint32_t header[] = {static_cast<uint32_t>(bytes.size()), 0};
+    bytes.insert(0, reinterpret_cast<char*>(header), sizeof header);
+    if (send(socket_, bytes.data(), bytes.size(), MSG_NOSIGNAL) != ssize_t(bytes.size())) return false;
+    if (recv(socket_, header, sizeof header, MSG_WAITALL) != sizeof header) return false;
+    bytes.resize(header[0]);
+    if (header[0] && recv(socket_, bytes.data(), header[0], MSG_WAITALL) != ssize_t(header[0])) return false;
+    if (header[1]) std::cerr << bytes << "\n";
+    return !header[1] && response->ParseFromString(bytes);
+  }
+
+ private:
+  int socket_;
+};
 
 class Controller {
  public:
-  explicit Controller(const std::string& address)
-      : stub_(pb::ControllerService::NewStub(grpc::CreateChannel(address, grpc::InsecureChannelCredentials()))),
-        thread_([this] { Run(); }) {}
+  explicit Controller(const std::string& address) : address_(address), thread_([this] { Run(); }) {}
 
   ~Controller() {
     {
@@ -57,13 +98,13 @@ class Controller {
       grpc::ClientContext call;
       call_ = &call;
       lock.unlock();
-      if (Open()) Stream(call);
+      address_.rfind("local:", 0) == 0 ? OverLocalSocket(address_.substr(6)) : OverGrpc(call);
       lock.lock();
       call_ = nullptr;
     } while (!news_.wait_for(lock, std::chrono::milliseconds(200), [this] { return stopping_; }));
   }
 
-  bool Open() {
+  static pb::OpenCellRequest Description() {
     pb::OpenCellRequest request;
     request.mutable_cell()->set_cell_id(kCell);
     request.mutable_cell()->set_slot_seconds(std::chrono::duration<double>(kSlot).count());
@@ -72,17 +113,33 @@ class Controller {
     link->set_block_bytes(kBlockBytes);
     link->add_slices()->set_name("video");
     link->add_slices()->set_name("control");
-
-    grpc::ClientContext call;
-    call.set_deadline(std::chrono::system_clock::now() + std::chrono::seconds(5));
-    pb::OpenCellResponse response;
-    grpc::Status status = stub_->OpenCell(&call, request, &response);
-    if (!status.ok()) std::cerr << "OpenCell: " << status.error_message() << "\n";
-    return status.ok();
+    return request;
   }
 
-  void Stream(grpc::ClientContext& call) {
-    auto stream = stub_->DecideStream(&call);
+  void OverLocalSocket(const std::string& path) {
+    pb::OpenCellResponse opened;
+    if (!LocalCall(path, "OpenCell").Exchange(Description(), &opened)) return;
+    LocalCall stream(path, "DecideStream");
+    Stream([&](auto& request, auto* response) { return stream.Exchange(request, response); });
+  }
+
+  void OverGrpc(grpc::ClientContext& call) {
+    auto stub = pb::ControllerService::NewStub(grpc::CreateChannel(address_, grpc::InsecureChannelCredentials()));
+    grpc::ClientContext opening;
+    opening.set_deadline(std::chrono::system_clock::now() + std::chrono::seconds(5));
+    for (auto* context : {&opening, &call}) context->AddMetadata("slotwise-instance", kInstance);
+    pb::OpenCellResponse opened;
+    if (grpc::Status status = stub->OpenCell(&opening, Description(), &opened); !status.ok()) {
+      std::cerr << "OpenCell: " << status.error_message() << "\n";
+      return;
+    }
+    auto stream = stub->DecideStream(&call);
+    Stream([&](auto& request, auto* response) { return stream->Write(request) && stream->Read(response); });
+    call.TryCancel();
+    stream->Finish();
+  }
+
+  void Stream(const std::function<bool(const pb::DecideRequest&, pb::DecideResponse*)>& exchange) {
     while (true) {
       pb::DecideRequest request;
       {
@@ -93,7 +150,7 @@ class Controller {
         report_.reset();
       }
       pb::DecideResponse response;
-      if (!stream->Write(request) || !stream->Read(&response)) break;
+      if (!exchange(request, &response)) break;
       const pb::Decision& decision = response.decisions(0);
       if (decision.has_error()) {
         std::cerr << decision.error().field() << ": " << decision.error().reason() << "\n";
@@ -103,11 +160,9 @@ class Controller {
         decision_ = decision;
       }
     }
-    call.TryCancel();
-    stream->Finish();
   }
 
-  std::unique_ptr<pb::ControllerService::Stub> stub_;
+  const std::string address_;
   std::mutex mutex_;
   std::condition_variable news_;
   std::optional<pb::Report> report_;

@@ -23,7 +23,8 @@ def run(*command, **variables):
 
 @pytest.fixture(scope="module")
 def service(tmp_path_factory):
-    with launch(tmp_path_factory.mktemp("service"), "--policy", "rule") as started:
+    folder = tmp_path_factory.mktemp("service")
+    with launch(folder, "--policy", "rule", "--local-socket", folder / "socket") as started:
         yield started
 
 
@@ -46,7 +47,8 @@ def test_the_cpp_client_builds_from_the_proto_files_alone_and_applies_decisions(
     need(subprocess.run([program("pkg-config"), "grpc++"]).returncode == 0, "needs libgrpc++-dev")
     shutil.copytree(ROOT / "proto", tmp_path / "proto", ignore=shutil.ignore_patterns("*.py", "*.pyi", "__pycache__"))
     run(program("make"), "-C", EXAMPLES / "cpp", f"PROTO={tmp_path}/proto", f"BUILD={tmp_path}/build", "CXXFLAGS=-O0")
-    assert_was_served(service, "cpp-example", run(tmp_path / "build/client", service.address))
+    for address in (service.address, f"local:{service.state_dir}/socket"):
+        assert_was_served(service, "cpp-example", run(tmp_path / "build/client", address))
 
 
 def test_the_grpcurl_calls_get_a_decision_for_the_slice_with_the_backlog(service):

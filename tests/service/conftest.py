@@ -9,7 +9,8 @@ from support.service import launch, start_service  # noqa: F401
 @pytest.fixture(scope="module")
 def ruled(tmp_path_factory):
     """A service with no learner, for a whole file. Tests keep apart by their cells' ids."""
-    with launch(tmp_path_factory.mktemp("ruled"), "--policy", "rule") as service:
+    folder = tmp_path_factory.mktemp("ruled")
+    with launch(folder, "--policy", "rule", "--local-socket", folder / "socket") as service:
         yield service
 
 

@@ -10,9 +10,10 @@ from support.relay import Relay
 from support.service import eventually
 
 
-def test_past_the_deadline_the_client_falls_back_counts_it_and_drops_the_stale_replies(start_service):
-    service, missed = start_service("--policy", "rule"), MOST_UNANSWERED + 6
-    with Client(service.address, deadline_seconds=30) as client:
+@pytest.mark.parametrize("local", [False, True])
+def test_past_the_deadline_the_client_falls_back_counts_it_and_drops_the_stale_replies(start_service, tmp_path, local):
+    service, missed = start_service("--policy", "rule", local_socket=tmp_path / "s"), MOST_UNANSWERED + 6
+    with Client(f"local:{tmp_path}/s" if local else service.address, deadline_seconds=30) as client:
         cell = client.open(marked_spec())
         decided = cell.allocate(marked_report(0), "fallback")[0]
         service.process.send_signal(signal.SIGSTOP)
