@@ -6,7 +6,6 @@ Figures are medians over seeds, for the last quarter.
 
 import argparse
 import json
-import math
 import statistics
 from contextlib import ExitStack
 from pathlib import Path
@@ -20,12 +19,10 @@ from slotwise.simulator.demand import Usage
 from slotwise.simulator.edge import EdgeScenario
 from slotwise.simulator.scenario import load_scenario
 
-SAC, EDGE = "slotwise.backends.policies.sac", "slotwise.controller.problems.edge"
+SAC = "slotwise.backends.policies.sac"
 WITHOUT: dict[str, dict[str, object]] = {
     "nothing": {},
     "rehearsal": {f"{SAC}.Sac.rehearse": None, f"{SAC}.Sac.explores": True},
-    "cycles": {f"{EDGE}.forecast.Cycles.add": lambda self, surprise: np.zeros_like(surprise)},
-    "tuned cost": {f"{EDGE}.tuning.RESPONSE_SLOTS": math.inf, f"{EDGE}.tuning.FIRST_RESPONSE_SLOTS": math.inf},
     "balance": {f"{SAC}.balance": lambda rule, usual, cost: np.ones_like(rule)},
 }
 

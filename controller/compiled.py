@@ -14,7 +14,7 @@ from pathlib import Path
 
 PACKAGES = {
     "controller.core": ("cell", "columns", "experience", "messages", "safety", "sequence"),
-    "controller.problems.edge": ("percentile",),
+    "controller.problems.edge": ("forecast", "history", "losses", "node", "observation", "problem"),
     "controller.problems.slicing": ("link", "observation", "outcome", "paper", "problem", "rule"),
     "controller.service": ("answers", "served"),
     "controller.transport": ("wire",),

@@ -68,6 +68,7 @@ class EdgeWorld:
                 services = [services[0] | {"name": name} for name in replay.names]
             chunks, self.notes = replay.chunks(), replay.notes
             described |= dict(zip(sizes, replay.capacity), slot_seconds=replay.slot_seconds)
+            described["unmanaged"] = sorted({*scenario.unmanaged, *replay.unrecorded})
             if scenario.one_pass:
                 self.natural_slots = replay.slots
         else:
@@ -87,8 +88,8 @@ class EdgeWorld:
         self._coming = deque(islice(self._steps, self.spec.control_delay_slots + 1))
 
     def fallback(self) -> EdgeAllocation:
-        least = self._node.least
-        return self._node.fit(np.full(least.shape, 1 / len(least)), least, self.spec.blocks)
+        whole = list(self.spec.capacity) * len(self.spec.services)
+        return self._node.divide(whole, whole, self.spec.blocks)
 
     def step(self, slot: int, allocation: EdgeAllocation, learning_blocks: int) -> EdgeReport:
         cpu, memory, bandwidth = demand = self._coming.popleft()

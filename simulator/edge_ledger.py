@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,6 @@ import numpy as np
 from slotwise.controller.problems.edge import outcome
 from slotwise.controller.problems.edge.node import TINY, Node
 from slotwise.controller.problems.edge.spec import RESOURCES, EdgeSpec
-from slotwise.controller.problems.edge.tuning import DEFAULT_COST
 from slotwise.simulator.world import Counts
 
 Amounts = Sequence[Sequence[float]]
@@ -22,7 +22,7 @@ MEANS = ("violations", "reward", "latency_seconds", "rate_mbps", "latency_goodne
 class Ledger:
     def __init__(self, spec: EdgeSpec, node: Node) -> None:
         self._node = node
-        self._cost = spec.shortfall_cost or DEFAULT_COST
+        self._managed = np.array([resource not in spec.unmanaged for resource in RESOURCES])
         self._waiting: list[tuple[Amounts, Amounts]] = []
         self._slots = 0
         self._demand = np.zeros_like(node.least)
@@ -41,19 +41,19 @@ class Ledger:
 
     def figures(self, counts: Counts, slots: int) -> dict[str, Any]:
         resources = {}
-        for resource, floor in zip(RESOURCES, self._node.least.sum(axis=0).tolist()):
+        for resource, floor in compress(zip(RESOURCES, self._node.least.sum(axis=0).tolist()), self._managed):
             # With no demand at all, waste is measured against the floors, or failing those the node.
             whole = counts[f"demand:{resource}"] or slots * (floor or 1)
             resources[resource] = {
                 **{name: counts[f"{name}:{resource}"] / whole for name in ("shortfall", "waste")},
                 **{name: counts[f"{name}:{resource}"] / slots for name in ("allocation", "demand")},
             }
-        gaps = {name: sum(row[name] for row in resources.values()) / 3 for name in ("shortfall", "waste")}
+        gaps = {name: sum(row[name] for row in resources.values()) / len(resources) for name in ("shortfall", "waste")}
         return {**gaps, **{name: counts[name] / slots for name in MEANS}, "resources": resources}
 
     def _settle(self) -> None:
         node, counts = self._node, self._counts
-        granted, demand = np.array(self._waiting).transpose(1, 0, 3, 2) / node.capacity
+        granted, demand = np.array(self._waiting).transpose(1, 0, 3, 2) / node.capacity * self._managed
         self._waiting.clear()
         sums = self._demand + demand.cumsum(axis=0)
         usual = np.maximum(sums / (self._slots + 1 + np.arange(len(demand)))[:, None, None], node.smallest_usual)
@@ -66,7 +66,7 @@ class Ledger:
             for resource, total in zip(RESOURCES, shares.sum(axis=(0, 1)).tolist()):
                 counts[f"{name}:{resource}"] += total
 
-        outcomes = node.outcomes(granted, demand, usual, self._cost)
+        outcomes = node.outcomes(granted, demand, usual)
         latency, rate = outcome.latency_seconds(outcomes), outcome.rate_bps(outcomes) / 1e6
         spent = demand[..., 2] / np.maximum(granted[..., 2], TINY)
         means = (

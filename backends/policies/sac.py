@@ -4,24 +4,21 @@ One small actor serves every resource of every service. An allocation does not c
 discounted: each slot stands alone.
 """
 
-import math
 from collections.abc import Iterator, Sequence
 from functools import partial
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from slotwise.backends.policies.network import Network
 from slotwise.backends.policies.sac_actor import ACTIONS, Preset, Slope, log_deviation
 from slotwise.controller.core.messages import Arrays, Floats, Proposal, Step
 from slotwise.controller.core.plugins import Context, Trainer
 from slotwise.controller.core.samples import Batches, Layout, Scorer
-from slotwise.controller.problems.edge.forecast import SIGNS, cover
+from slotwise.controller.problems.edge.forecast import SIGNS
 from slotwise.controller.problems.edge.node import TINY, Shares
 from slotwise.controller.problems.edge.outcome import COLUMNS, FLOOR, GRANTED, SHORTFALL_COST, USUAL
 from slotwise.controller.problems.edge.problem import Edge, EdgeObservation
-from slotwise.controller.problems.edge.spec import EdgeAllocation
-from slotwise.controller.problems.edge.tuning import GREATEST_COST, LEAST_COST
+from slotwise.controller.problems.edge.spec import MEMORY, EdgeAllocation
 
 # An action of 1 multiplies the rule's allocation by e to this power.
 KNOWN_REACH, BLIND_REACH = 1.5, 3.0
@@ -50,10 +47,15 @@ class Sac:
         self._known = known = problem.spec.reports_next_demand
         self._reach = KNOWN_REACH if known else BLIND_REACH
         inputs = KNOWN_INPUTS if known else BLIND_INPUTS
-        # The follow-up is the forecast, from which a rehearsal works out the rule's allocation.
+        # The follow-up is a level and a spread, from which a counterfactual works out the rule's allocation.
         self.layout = Layout(ACTIONS * inputs, ACTIONS, units=1, outcome=len(COLUMNS), follow_up=2 * ACTIONS)
         self._blank = np.zeros((len(problem.units), ACTIONS, inputs), np.float32)
         self._blank[..., :ACTIONS] = np.eye(ACTIONS)
+        self._blank[..., COST] = np.log(problem.spec.shortfall_costs)[:, None] / 2 - 1
+        # Actions below these do nothing: a known demand is always met, and so are the peaks of memory.
+        self._least_actions = np.zeros(ACTIONS) if known else np.where(np.arange(ACTIONS) == MEMORY, 0, -1)
+        # The formula knows nothing of what a shortfall of memory does, so under it memory is left to the rule.
+        self._used_actions = (np.arange(ACTIONS) != MEMORY) | known | self.explores
         self._network: Network | None = None
         self.preset = Preset(
             actor_sizes=(inputs, 32, 32, 2),
@@ -67,8 +69,12 @@ class Sac:
             warmup_rows=64,
             action_gain=4 * self._reach,
             first_pull=10 * self._reach**2,
-            one_sided=known,
+            one_sided=self._least_actions == 0,
         )
+
+    @property
+    def is_rule(self) -> bool:
+        return self._network is None
 
     @property
     def explores(self) -> bool:
@@ -77,7 +83,8 @@ class Sac:
 
     def act(self, observation: EdgeObservation, blocks: int, explore: bool) -> Proposal[EdgeAllocation]:
         problem, level = self._problem, observation.outlook.level
-        rule, state = problem.rule_shares(observation), self._features(observation)
+        wanted = np.reshape([part.wanted for part in observation.estimates], (-1, ACTIONS))
+        rule, state = observation.shares(wanted), self._features(observation, level)
         means = np.zeros_like(rule)
         if self._network:
             outputs = self._network(state.reshape(-1, state.shape[-1])).reshape(-1, ACTIONS, 2)
@@ -91,20 +98,21 @@ class Sac:
             room = np.array([1, 1, blocks / problem.blocks])
             slack = np.maximum(self._scaled(rule, tried), problem.node.least).sum(axis=0) <= room
             actions = np.where(slack, tried, actions)
-        return Proposal(problem.node.fit(self._scaled(rule, actions), level, blocks), (state, rule, actions))
+        allocation = problem.divide(observation, self._scaled(wanted, actions).ravel().tolist(), blocks)
+        return Proposal(allocation, (state, rule, actions))
 
     def usefulness(self, steps: Sequence[Step[EdgeObservation, EdgeAllocation]]) -> float:
         return 1.0
 
     def sample(self, steps: Sequence[Step[EdgeObservation, EdgeAllocation]]) -> list[list[float]]:
         step = steps[0]
-        (state, rule, actions), granted, outlook = step.memo, step.after.granted, step.before.outlook
+        (state, rule, actions), granted = step.memo, step.after.granted
         # Where something else was applied, the action is the one that would have led to it.
         as_meant = abs(granted - np.maximum(self._scaled(rule, actions), self._problem.node.least)) <= 1e-6 * granted
         if not as_meant.all():
             actions = np.where(as_meant, actions, (np.log((granted + TINY) / (rule + TINY)) / self._reach).clip(-1, 1))
         outcomes = self._problem.outcomes(step.before, step.after)
-        columns = [state.reshape(len(state), -1), actions, outcomes, outlook.level, outlook.spread]
+        columns = [state.reshape(len(state), -1), actions, outcomes, rule, np.zeros_like(rule)]
         rows: list[list[float]] = np.concatenate(columns, axis=1).tolist()
         return rows
 
@@ -118,15 +126,10 @@ class Sac:
 
     def rehearse(self, batches: Batches, score: Scorer, rng: np.random.Generator) -> Iterator[tuple[Floats, Slope]]:
         """Replay each slot's demand under the actor's present allocation, and ask the reward what it thinks."""
-        states, outcomes = batches.observation.copy(), batches.outcomes[..., 0, :].copy()
-        if self._problem.tunes_cost:
-            # The actor must be ready for whatever cost comes next.
-            logs = rng.uniform(math.log(LEAST_COST), math.log(GREATEST_COST), outcomes.shape[:-1])
-            outcomes[..., SHORTFALL_COST] = np.exp(logs)
+        states, outcomes = batches.observation, batches.outcomes[..., 0, :]
         costs = outcomes[..., SHORTFALL_COST, None]
-        states.reshape(*states.shape[:-1], ACTIONS, -1)[..., COST] = _cost_input(np.log(costs))
-        rules = cover(batches.follow_up[..., :ACTIONS], batches.follow_up[..., ACTIONS:], np.log(costs))
-        gains = balance(rules, outcomes[..., USUAL], costs) * (self._reach / PROBE)
+        rules = batches.follow_up[..., :ACTIONS] * costs ** batches.follow_up[..., ACTIONS:]
+        gains = balance(rules, outcomes[..., USUAL], costs) * (self._reach / PROBE) * self._used_actions
 
         def slope(index: int, actions: Floats) -> Floats:
             tried = outcomes[index][None].repeat(len(_PROBES), axis=0)
@@ -140,8 +143,8 @@ class Sac:
             yield state, partial(slope, index)
 
     def _scaled(self, rule: Shares, actions: Shares) -> Shares:
-        """A demand that is known is always met, whatever a reward may have taught."""
-        return rule * np.exp(self._reach * (np.maximum(actions, 0) if self._known else actions))
+        scaled: Shares = rule * np.exp(self._reach * self._used_actions * np.maximum(actions, self._least_actions))
+        return scaled
 
     def _deviation(self, updates: int) -> float:
         if not self.explores:
@@ -149,13 +152,13 @@ class Sac:
         fading = (FIRST_DEVIATION - LAST_DEVIATION) * 0.5 ** (updates / DEVIATION_HALF_LIFE_UPDATES)
         return float(LAST_DEVIATION + fading) / self._reach
 
-    def _features(self, observation: EdgeObservation) -> Floats:
-        outlook, state = observation.outlook, self._blank.copy()
-        state[..., COST] = _cost_input(math.log(observation.shortfall_cost))
-        if outlook.signs is None:
-            state[..., REST] = np.log(outlook.level + 1e-4) / 4 + 1
+    def _features(self, observation: EdgeObservation, level: Shares) -> Floats:
+        state = self._blank.copy()
+        if self._known:
+            state[..., REST] = np.log(level + 1e-4) / 4 + 1
         else:
-            state[..., REST:-1] = np.arcsinh(4 * outlook.signs)
+            signs = np.array([part.signs for part in observation.estimates], np.float32)
+            state[..., REST:-1] = np.arcsinh(4 * signs).reshape(-1, ACTIONS, SIGNS)
             state[..., -1] = state[..., REST].sum(axis=1, keepdims=True) / ACTIONS
         return state
 
@@ -164,7 +167,3 @@ def balance(rule: Floats, usual: Floats, cost: Floats) -> Floats:
     """Keeps bursts and high costs from drowning other rows. It ignores the slot's own demand: no optimum moves."""
     weights: Floats = np.sqrt(usual / ((rule + usual / 10) * cost))
     return weights
-
-
-def _cost_input(log_cost: Floats | float) -> ArrayLike:
-    return log_cost / 2 - 1

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from slotwise.controller.core.messages import Floats
 
@@ -35,8 +36,8 @@ class Preset:
     action_gain: float = 1.0
     # Young critics are mostly noise, so at first actions are also drawn towards 0, this strongly.
     first_pull: float = 0.0
-    # Whether actions below 0 all do what 0 does. No slope would lead back from there, so one is supplied.
-    one_sided: bool = False
+    # By action, whether values below 0 all do what 0 does. No slope would lead back from there, so one is supplied.
+    one_sided: ArrayLike = False
 
 
 def log_deviation(output: Floats) -> Floats:

@@ -134,8 +134,7 @@ class SoftActorCritic:
         actions, squash, stray, bent, surprisal = draw
         slopes = np.empty((*actions.shape, 2), np.float32)
         gain = slope(actions)
-        if preset.one_sided:
-            gain = np.where(actions < 0, np.maximum(gain, RETURN_SLOPE), gain)
+        gain = np.where(np.logical_and(actions < 0, preset.one_sided), np.maximum(gain, RETURN_SLOPE), gain)
         slopes[..., 0] = in_mean = (2 * alpha * actions - gain * squash) * share
         slopes[..., 1] = (in_mean * stray - alpha * share) * (LOG_DEVIATION_REACH * (1 - bent * bent))
         self.actor.backward(torch.from_numpy(slopes.reshape(-1, preset.actor_sizes[-1])))

@@ -31,6 +31,7 @@ class EdgeSpec(_message.Message):
     BLOCKS_FIELD_NUMBER: _builtins.int
     SHORTFALL_COST_FIELD_NUMBER: _builtins.int
     REPORTS_NEXT_DEMAND_FIELD_NUMBER: _builtins.int
+    UNMANAGED_FIELD_NUMBER: _builtins.int
     cpu_cores: _builtins.float
     """What the services may have between them. Above 0."""
     memory_bytes: _builtins.float
@@ -41,13 +42,20 @@ class EdgeSpec(_message.Message):
     """Learning is paid in whole blocks: the bandwidth is this many equal ones. From 2 to 100,000; default 1,000."""
     shortfall_cost: _builtins.float
     """What a unit of unmet demand costs, where a unit that is allocated and not used costs 1.
-    From 0.01 to 1,000. Left out, it is 5, or where demand is forecast, it is tuned as docs/edge.md describes.
+    From 0.01 to 1,000. Left out, it is 5; or where demand is forecast 19, which is a risk of shortfall of 5%.
+    Forecast memory is sized by its peaks, whatever the cost.
     """
     reports_next_demand: _builtins.bool
     """Whether reports have the three next_ fields. Without them, demand is forecast."""
     @_builtins.property
     def services(self) -> _containers.RepeatedCompositeFieldContainer[Global___ServiceSpec]:
         """From 1 to 256. Every repeated field of a report or an allocation has this order."""
+
+    @_builtins.property
+    def unmanaged(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Those of "cpu", "memory" and "bandwidth" that the caller does not apply. Report 0 for them. Each service is
+        given its floor of them, and they count in no figure.
+        """
 
     def __init__(
         self,
@@ -59,10 +67,11 @@ class EdgeSpec(_message.Message):
         blocks: _builtins.int | None = ...,
         shortfall_cost: _builtins.float | None = ...,
         reports_next_demand: _builtins.bool = ...,
+        unmanaged: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_blocks", b"_blocks", "_shortfall_cost", b"_shortfall_cost", "blocks", b"blocks", "shortfall_cost", b"shortfall_cost"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_blocks", b"_blocks", "_shortfall_cost", b"_shortfall_cost", "bandwidth_bps", b"bandwidth_bps", "blocks", b"blocks", "cpu_cores", b"cpu_cores", "memory_bytes", b"memory_bytes", "reports_next_demand", b"reports_next_demand", "services", b"services", "shortfall_cost", b"shortfall_cost"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_blocks", b"_blocks", "_shortfall_cost", b"_shortfall_cost", "bandwidth_bps", b"bandwidth_bps", "blocks", b"blocks", "cpu_cores", b"cpu_cores", "memory_bytes", b"memory_bytes", "reports_next_demand", b"reports_next_demand", "services", b"services", "shortfall_cost", b"shortfall_cost", "unmanaged", b"unmanaged"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__blocks: _TypeAlias = _typing.Literal["blocks"]  # noqa: Y015
     _WhichOneofArgType__blocks: _TypeAlias = _typing.Literal["_blocks", b"_blocks"]  # noqa: Y015
@@ -88,6 +97,8 @@ class ServiceSpec(_message.Message):
     MIN_RATE_BPS_FIELD_NUMBER: _builtins.int
     MAX_LATENCY_SECONDS_FIELD_NUMBER: _builtins.int
     PACKET_BYTES_FIELD_NUMBER: _builtins.int
+    LATENCY_SLO_SECONDS_FIELD_NUMBER: _builtins.int
+    SHORTFALL_COST_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """Unique in the cell; 1 to 64 characters."""
     min_cpu_cores: _builtins.float
@@ -102,6 +113,10 @@ class ServiceSpec(_message.Message):
     """A limit like min_rate_bps, on the time that one packet takes at the service's bandwidth."""
     packet_bytes: _builtins.float
     """The packet whose latency is meant. Default 1,000,000."""
+    latency_slo_seconds: _builtins.float
+    """An SLO: the service gets the least CPU that keeps the report's latency_seconds at or below this."""
+    shortfall_cost: _builtins.float
+    """In place of the node's, for this service."""
     def __init__(
         self,
         *,
@@ -112,19 +127,29 @@ class ServiceSpec(_message.Message):
         min_rate_bps: _builtins.float = ...,
         max_latency_seconds: _builtins.float | None = ...,
         packet_bytes: _builtins.float | None = ...,
+        latency_slo_seconds: _builtins.float | None = ...,
+        shortfall_cost: _builtins.float | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_max_latency_seconds", b"_max_latency_seconds", "_packet_bytes", b"_packet_bytes", "max_latency_seconds", b"max_latency_seconds", "packet_bytes", b"packet_bytes"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_latency_slo_seconds", b"_latency_slo_seconds", "_max_latency_seconds", b"_max_latency_seconds", "_packet_bytes", b"_packet_bytes", "_shortfall_cost", b"_shortfall_cost", "latency_slo_seconds", b"latency_slo_seconds", "max_latency_seconds", b"max_latency_seconds", "packet_bytes", b"packet_bytes", "shortfall_cost", b"shortfall_cost"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_latency_seconds", b"_max_latency_seconds", "_packet_bytes", b"_packet_bytes", "max_latency_seconds", b"max_latency_seconds", "min_bandwidth_bps", b"min_bandwidth_bps", "min_cpu_cores", b"min_cpu_cores", "min_memory_bytes", b"min_memory_bytes", "min_rate_bps", b"min_rate_bps", "name", b"name", "packet_bytes", b"packet_bytes"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_latency_slo_seconds", b"_latency_slo_seconds", "_max_latency_seconds", b"_max_latency_seconds", "_packet_bytes", b"_packet_bytes", "_shortfall_cost", b"_shortfall_cost", "latency_slo_seconds", b"latency_slo_seconds", "max_latency_seconds", b"max_latency_seconds", "min_bandwidth_bps", b"min_bandwidth_bps", "min_cpu_cores", b"min_cpu_cores", "min_memory_bytes", b"min_memory_bytes", "min_rate_bps", b"min_rate_bps", "name", b"name", "packet_bytes", b"packet_bytes", "shortfall_cost", b"shortfall_cost"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__latency_slo_seconds: _TypeAlias = _typing.Literal["latency_slo_seconds"]  # noqa: Y015
+    _WhichOneofArgType__latency_slo_seconds: _TypeAlias = _typing.Literal["_latency_slo_seconds", b"_latency_slo_seconds"]  # noqa: Y015
     _WhichOneofReturnType__max_latency_seconds: _TypeAlias = _typing.Literal["max_latency_seconds"]  # noqa: Y015
     _WhichOneofArgType__max_latency_seconds: _TypeAlias = _typing.Literal["_max_latency_seconds", b"_max_latency_seconds"]  # noqa: Y015
     _WhichOneofReturnType__packet_bytes: _TypeAlias = _typing.Literal["packet_bytes"]  # noqa: Y015
     _WhichOneofArgType__packet_bytes: _TypeAlias = _typing.Literal["_packet_bytes", b"_packet_bytes"]  # noqa: Y015
+    _WhichOneofReturnType__shortfall_cost: _TypeAlias = _typing.Literal["shortfall_cost"]  # noqa: Y015
+    _WhichOneofArgType__shortfall_cost: _TypeAlias = _typing.Literal["_shortfall_cost", b"_shortfall_cost"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__latency_slo_seconds) -> _WhichOneofReturnType__latency_slo_seconds | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__max_latency_seconds) -> _WhichOneofReturnType__max_latency_seconds | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__packet_bytes) -> _WhichOneofReturnType__packet_bytes | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__shortfall_cost) -> _WhichOneofReturnType__shortfall_cost | None: ...
 
 Global___ServiceSpec: _TypeAlias = ServiceSpec  # noqa: Y015
 
@@ -143,6 +168,7 @@ class EdgeReport(_message.Message):
     NEXT_CPU_CORES_FIELD_NUMBER: _builtins.int
     NEXT_MEMORY_BYTES_FIELD_NUMBER: _builtins.int
     NEXT_BANDWIDTH_BPS_FIELD_NUMBER: _builtins.int
+    LATENCY_SECONDS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def applied_cpu_cores(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
         """What each service really had, whatever was decided."""
@@ -179,6 +205,12 @@ class EdgeReport(_message.Message):
     def next_bandwidth_bps(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
         """Only with reports_next_demand."""
 
+    @_builtins.property
+    def latency_seconds(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """Only if a service has latency_slo_seconds. The percentile of request latency that its SLO is about, such as the
+        99th, in this slot; 0 where there is no reading or no SLO. Such a service's demand_cpu_cores is its plain use.
+        """
+
     def __init__(
         self,
         *,
@@ -191,10 +223,11 @@ class EdgeReport(_message.Message):
         next_cpu_cores: _abc.Iterable[_builtins.float] | None = ...,
         next_memory_bytes: _abc.Iterable[_builtins.float] | None = ...,
         next_bandwidth_bps: _abc.Iterable[_builtins.float] | None = ...,
+        latency_seconds: _abc.Iterable[_builtins.float] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["applied_bandwidth_bps", b"applied_bandwidth_bps", "applied_cpu_cores", b"applied_cpu_cores", "applied_memory_bytes", b"applied_memory_bytes", "demand_bandwidth_bps", b"demand_bandwidth_bps", "demand_cpu_cores", b"demand_cpu_cores", "demand_memory_bytes", b"demand_memory_bytes", "next_bandwidth_bps", b"next_bandwidth_bps", "next_cpu_cores", b"next_cpu_cores", "next_memory_bytes", b"next_memory_bytes"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["applied_bandwidth_bps", b"applied_bandwidth_bps", "applied_cpu_cores", b"applied_cpu_cores", "applied_memory_bytes", b"applied_memory_bytes", "demand_bandwidth_bps", b"demand_bandwidth_bps", "demand_cpu_cores", b"demand_cpu_cores", "demand_memory_bytes", b"demand_memory_bytes", "latency_seconds", b"latency_seconds", "next_bandwidth_bps", b"next_bandwidth_bps", "next_cpu_cores", b"next_cpu_cores", "next_memory_bytes", b"next_memory_bytes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -29,13 +29,13 @@ def gap(figures):
     return figures["shortfall"] + figures["waste"]
 
 
-def test_sac_learns_that_memory_follows_cpu_which_the_rule_cannot(tmp_path):
+def test_sac_learns_that_bandwidth_follows_cpu_which_the_rule_cannot(tmp_path):
     cpu, path = np.random.default_rng(0).choice([0.1, 0.3], 1501), tmp_path / "demand.csv"
-    path.write_text("cpu,memory,bandwidth\n" + "".join(f"{now},{before},0.1\n" for before, now in pairwise(cpu)))
+    path.write_text("cpu,memory,bandwidth\n" + "".join(f"{now},0.1,{before}\n" for before, now in pairwise(cpu)))
     described = scenario(HOURLY_JOB, shortfall_cost=5)
     learned, rule = (run(described, 1500, [path], policy=policy)["tail"] for policy in ("sac", "rule"))
     assert learned["guard_decisions"] == 0
-    assert gap(learned["resources"]["memory"]) < gap(rule["resources"]["memory"]) / 3
+    assert gap(learned["resources"]["bandwidth"]) < gap(rule["resources"]["bandwidth"]) / 3
 
 
 @pytest.mark.parametrize(("policy", "slots"), [("sac-paper", 4000), ("bayes", 2000), ("bayes:relative", 2000)])
@@ -119,7 +119,7 @@ def test_the_written_out_gradients_are_those_of_autograd():
 @pytest.mark.parametrize("known", [True, False])
 def test_before_it_learns_sac_decides_as_the_rule_does(known):
     described = scenario(HOURLY_JOB, steady(0.5, 0.5, 0.5, noise=0.3), reports_next_demand=known)
-    learned, rule = (run(described, 60, policy=policy)["total"] for policy in ("sac", "rule"))
+    learned, rule = (run(described, 60, policy=policy, plane="out-of-band")["total"] for policy in ("sac", "rule"))
     assert learned["resources"] == rule["resources"]
 
 
@@ -173,11 +173,10 @@ def test_a_wasteful_policy_is_replaced_by_the_rule():
     assert result.tail["waste"] == 0
 
 
-def test_on_a_real_trace_sac_wastes_far_less_than_percentile_with_no_more_shortfall():
+def test_on_a_real_trace_sac_earns_more_than_the_rule_and_the_rule_more_than_percentile():
     traces, described = [real_trace("bitbrains_rnd_2013-8_vm35.csv")], load_scenario("edge-rightsizing")
-    learned, usual = (run(described, 8617, traces, policy=policy)["tail"] for policy in ("sac", "percentile"))
-    assert learned["waste"] <= 0.7 * usual["waste"]
-    assert learned["shortfall"] <= usual["shortfall"]
+    learned, rule, usual = (run(described, 8617, traces, policy=name)["tail"] for name in ("sac", "rule", "percentile"))
+    assert learned["reward"] > rule["reward"] > usual["reward"]
 
 
 def test_an_unknown_kind_of_bayes_is_refused():

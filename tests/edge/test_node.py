@@ -132,10 +132,27 @@ def test_metrics_sum_each_resource_over_time_in_base_units():
     assert figures["demand_bandwidth_bytes_total"] == pytest.approx([2e6])
 
 
+def test_a_resource_that_is_not_managed_gets_its_floor_and_counts_in_no_figure():
+    spec = node({"min_memory_bytes": 1e6}, unmanaged=["memory"])
+    cell, amounts = build_cell(spec, Backends(policy="rule")), [[1.0], [9e9], [1e6]]
+    decision = cell.decide(report(spec, 0, EdgeAllocation([1.0], [32e9], [1e6]), amounts))
+    assert decision.allocation.memory_bytes == [1e6]
+    assert not any(values[0] for name, values in cell.problem.figures().items() if "memory_byte_seconds" in name)
+
+
+def test_a_service_with_a_higher_cost_of_shortfall_gets_more_headroom():
+    spec, rng = node({"shortfall_cost": 100}, {}, shortfall_cost=2), np.random.default_rng(0)
+    cell = build_cell(spec, Backends(policy="rule"))
+    for slot, cores in enumerate(rng.uniform(0.7, 1.3, 50)):
+        amounts = [[cores] * 2] * 3
+        dear, cheap = cell.decide(report(spec, slot, EdgeAllocation(*amounts), amounts)).allocation.cpu_cores
+    assert dear > 1.3 * cheap
+
+
 def test_in_a_short_node_headroom_gives_way_before_demand():
     problem = Edge(node({}, {}))
-    wanted, needed = np.array([[0.9] * 3, [0.4] * 3]), np.array([[0.3] * 3, [0.4] * 3])
-    assert problem.node.fit(wanted, needed, problem.blocks).cpu_cores == pytest.approx([0.6 * 8, 0.4 * 8])
+    wanted, needed = [7.0] * 3 + [5.0] * 3, [2.0] * 3 + [5.0] * 3
+    assert problem.node.divide(wanted, needed, problem.blocks).cpu_cores == pytest.approx([3, 5])
 
 
 def test_learning_takes_only_bandwidth_that_no_service_was_given():

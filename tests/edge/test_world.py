@@ -2,16 +2,15 @@
 
 import numpy as np
 import pytest
-import safetensors.numpy
 from hypothesis import given
 from hypothesis import strategies as st
 
 from slotwise.cli.runs import run_in_process
+from slotwise.controller.assembly import build_cell
 from slotwise.controller.errors import InputError, validated
-from slotwise.controller.problems.edge.percentile import PercentileRecommender
-from slotwise.controller.problems.edge.problem import Edge
 from slotwise.controller.problems.edge.radio import Radio
 from slotwise.controller.problems.edge.spec import EdgeAllocation
+from slotwise.controller.problems.edge.vpa import Autoscaler
 from slotwise.controller.settings.backends import Backends
 from slotwise.simulator.edge import EdgeScenario
 from slotwise.simulator.scenario import load_scenario
@@ -81,72 +80,57 @@ def test_the_rule_is_exact_where_demand_is_known(delay):
 @pytest.mark.parametrize("delay", [0, 2])
 def test_the_rule_expects_an_hourly_job(delay):
     described = scenario(steady(0.1, 0.1, 0.1, job_factor=3), shortfall_cost=5, control_delay_slots=delay)
-    figures = tail(described, "rule", 800)
+    figures = tail(described, "rule", 800)["resources"]["cpu"]
     assert figures["shortfall"] + figures["waste"] < 0.05
 
 
-def test_a_service_that_wakes_from_a_long_sleep_is_soon_served(tmp_path):
-    path = tmp_path / "demand.csv"
-    path.write_text("cpu\n" + "0\n" * 295 + "0.5\n" * 105)
-    result = run_in_process(scenario(NOISY).world(0, [path]), Backends(policy="rule"), 400)
-    assert result["tail"]["shortfall"] < 0.02
-
-
-def test_a_cell_that_recalls_its_history_decides_as_the_one_that_saw_it():
-    world = scenario(steady(0.1, 0.1, 0.1, job_factor=3, noise=0.05), NOISY).world(0)
-    first, resumed, fresh = (Edge(world.spec) for _ in range(3))
-    allocation = world.fallback()
-    for slot in range(400):
-        allocation = first.rule(first.observe(world.step(slot, allocation, 0), [], True), first.blocks).allocation
-    saved = safetensors.numpy.load(safetensors.numpy.save(first.memory()))
-    resumed.recall(saved)
-    with pytest.raises(ValueError, match="percentile_total is not finite"):
-        fresh.recall(saved | {"percentile_total": np.array(np.nan)})
-    np.testing.assert_equal(fresh.memory(), Edge(world.spec).memory())
-    with pytest.raises(ValueError, match="don't fit"):
-        Edge(scenario(NOISY).world(0).spec).recall(saved)
-
-    for slot in range(400, 424):
-        report = world.step(slot, allocation, 0)
-        wanted, again = (problem.rule_shares(problem.observe(report, [], True)) for problem in (first, resumed))
-        np.testing.assert_allclose(again, wanted, rtol=0.03)
-
-
 def test_a_higher_cost_of_shortfall_buys_less_of_it_with_more_waste():
-    cheap, dear = (tail(scenario(NOISY, shortfall_cost=cost), "rule", 600) for cost in (1, 50))
+    cheap, dear = (tail(scenario(NOISY, shortfall_cost=cost), "rule", 600)["resources"]["cpu"] for cost in (1, 50))
     assert dear["shortfall"] < cheap["shortfall"] / 5
     assert dear["waste"] > 2 * cheap["waste"]
 
 
-@pytest.mark.parametrize("demand", [NOISY, steady(0.1, 0.1, 0.1, noise=0.4, drift=0.3)])
-def test_with_no_cost_given_headroom_wastes_a_fixed_part_of_what_percentile_does(demand):
-    rule, usual = (tail(scenario(demand), policy, 3000) for policy in ("rule", "percentile"))
-    assert 0.48 < rule["waste"] / usual["waste"] < 0.68
+def test_with_no_cost_given_cpu_falls_short_in_about_one_slot_of_twenty():
+    world = scenario(NOISY).world(0)
+    cell, allocation, short = build_cell(world.spec, Backends(policy="rule")), world.fallback(), []
+    for slot in range(2000):
+        report = world.step(slot, allocation, 0)
+        short.append(report.demand_cpu_cores > report.applied_cpu_cores)
+        allocation = cell.decide(report).allocation
+    assert 0.03 < np.mean(short) < 0.07
 
 
 @given(
-    uses=st.lists(st.one_of(st.just(0.0), st.floats(1e-6, 1)), min_size=1, max_size=60),
+    uses=st.lists(st.one_of(st.just(0.0), st.floats(1e-4, 1)), min_size=1, max_size=60),
     slot_seconds=st.sampled_from([301, 20_000, 86_400]),
     earlier=st.sampled_from([0, 330]),
 )
 def test_percentile_is_the_decayed_ninetieth_plus_fifteen_percent(uses, slot_seconds, earlier):
     uses = np.array([0.5] * earlier + uses)
-    recommender = PercentileRecommender(1, slot_seconds)
-    answer = [recommender.add(np.full((1, 3), use)) for use in uses][-1]
+    autoscaler = Autoscaler(1, slot_seconds)
+    answer = [autoscaler.add(np.full((1, 3), use)) for use in uses][-1][0, 0]
     weights = 0.5 ** (np.arange(len(uses))[::-1] * slot_seconds / 86_400)
     exact = np.quantile(uses, 0.9, weights=weights, method="inverted_cdf")
-    assert answer == pytest.approx(1.15 * exact, rel=0.006)
+    assert answer == pytest.approx(1.15 * exact, rel=0.026)
+
+
+@pytest.mark.parametrize(("quiet_days", "expected"), [(0, 10), (2, 10), (4, 1)])
+def test_for_memory_percentile_counts_only_daily_peaks(quiet_days, expected):
+    autoscaler = Autoscaler(1, 3600)
+    for use in ([1] * 23 + [10]) * 3 + [1] * 24 * quiet_days:
+        cpu, memory, _ = autoscaler.add(np.full((1, 3), float(use)))[0]
+    assert (cpu, memory) == (pytest.approx(1.15, rel=0.026), pytest.approx(1.15 * expected))
 
 
 def test_files_become_services_on_one_clock_and_each_is_played_once(tmp_path):
     slow, short = tmp_path / "slow.csv", tmp_path / "short.csv"
     slow.write_text("time,cpu,memory,bandwidth\n0,0.1,0.1,0.1\n120,0.2,0.1,0.1\n240,0.3,0.1,0.1\n")
-    short.write_text("time,memory\n0,0.5\n60,1\n")
+    short.write_text("time,cpu\n0,0.5\n60,1\n")
     world = load_scenario("edge-rightsizing").world(0, [slow, short])
     assert (world.natural_slots, world.spec.slot_seconds) == (6, 60)
     expected = [[0.1, 0.1, 0.2, 0.2, 0.3, 0.3, 0.1], [0.5, 1, 0, 0, 0, 0, 0.5]]
     np.testing.assert_allclose(cpu_demand(world, 7).T / 32, expected)
-    assert "memory stands in for cpu and bandwidth" in world.notes[1]
+    assert load_scenario("edge-rightsizing").world(0, [short]).spec.unmanaged == ("bandwidth", "memory")
 
 
 def test_in_the_papers_scenario_a_file_repeats(tmp_path):

@@ -236,7 +236,7 @@ def test_percentiles_history_is_part_of_an_edge_nodes_memory_which_also_opens_wi
         before.decide(world.step(slot, world.fallback(), 0))
     memory, report = before.problem.memory(), world.step(100, world.fallback(), 0)
     recalled.problem.recall(memory)
-    partly.problem.recall({key: array for key, array in memory.items() if not key.startswith("policy")})
+    partly.problem.recall({key: array for key, array in memory.items() if not key.startswith("vpa")})
     assert recalled.decide(report).allocation == before.decide(report).allocation != partly.decide(report).allocation
 
 

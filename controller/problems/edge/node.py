@@ -1,43 +1,39 @@
 """What fits in a node: its capacity, the floors, and the conversion between amounts and shares of the node."""
 
-import math
-import operator
 from collections.abc import Sequence
-from typing import TypeAlias
+from typing import Any, Final, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
 
 from slotwise.controller.core.messages import Floats
-from slotwise.controller.problems.edge.outcome import COLUMNS, DEMAND, FLOOR, GRANTED, NODE_BPS, SHORTFALL_COST, USUAL
-from slotwise.controller.problems.edge.spec import EdgeAllocation, EdgeSpec
+from slotwise.controller.problems.edge.outcome import COLUMNS, DEMAND, FLOOR, GRANTED, NODE_BPS, USUAL
+from slotwise.controller.problems.edge.spec import Amounts, EdgeAllocation, EdgeSpec
 
 # [service, resource], as shares of the node.
-Shares: TypeAlias = NDArray[np.float64]
+Shares: TypeAlias = Amounts
 
 # A share that is as good as nothing. It keeps ratios and logarithms finite.
-TINY = 1e-9
+TINY: Final = 1e-9
 # An allocation that had to shrink stays this far inside the node, so that no order of summing it comes out above.
-ROUNDING = 1e-12
+ROUNDING: Final = 1e-12
 
 
 class Node:
     def __init__(self, spec: EdgeSpec) -> None:
         self._blocks = spec.blocks
-        self._capacity = spec.capacity
+        self._capacity = [float(amount) for amount in spec.capacity]
         self.capacity = np.array(spec.capacity)
-        self._floors = [list(column) for column in zip(*(part.floors for part in spec.services))]
-        self._least = np.array([part.least for part in spec.services], float)
-        # What meets both the floors and the limits.
-        self.least: Shares = self._least / self.capacity
+        # [resource][service]: the floors, and what meets both those and the limits.
+        self._floors: list[list[float]] = np.array([part.floors for part in spec.services], float).T.tolist()
+        self.least_amounts: list[list[float]] = np.array([part.least for part in spec.services], float).T.tolist()
+        self.least = self.shares(*self.least_amounts)
         self.smallest_usual: Shares = np.maximum(self.least, 1000 * TINY)
-        least_bps = sum(part.least[2] for part in spec.services)
-        self.floor_blocks = self.blocks_for(least_bps)
+        self.floor_blocks = self.blocks_for(total(self.least_amounts[2]))
         self._outcomes = np.zeros((len(spec.services), len(COLUMNS)), np.float32)
         self._outcomes[:, FLOOR] = self.least
-        self._outcomes[:, NODE_BPS:SHORTFALL_COST] = [
-            (spec.bandwidth_bps, 8 * part.packet_bytes, part.min_rate_bps, part.max_latency_seconds or 0)
-            for part in spec.services
+        self._outcomes[:, NODE_BPS:] = [
+            (spec.bandwidth_bps, 8 * part.packet_bytes, part.min_rate_bps, part.max_latency_seconds or 0, cost)
+            for part, cost in zip(spec.services, spec.shortfall_costs)
         ]
 
     def bps(self, blocks: int) -> float:
@@ -52,64 +48,87 @@ class Node:
             blocks += 1
         return blocks
 
+    def room(self, resource: int, blocks: int) -> float:
+        """What the services may have of a resource, with `blocks` of the bandwidth."""
+        return self.bps(blocks) if resource == 2 else self._capacity[resource]
+
     def shares(self, *columns: Sequence[float]) -> Shares:
         """From the three columns of a report or an allocation."""
         shares: Shares = np.array(columns, float).T / self.capacity
         return shares
 
-    def amounts(self, shares: Shares) -> EdgeAllocation:
-        """The allocation as it is, feasible or not."""
-        return EdgeAllocation(*(shares * self.capacity).T.tolist())
-
-    def outcomes(self, granted: Shares, demand: Shares, usual: Shares, shortfall_cost: float) -> Floats:
+    def outcomes(self, granted: Shares, demand: Shares, usual: Shares) -> Floats:
         """[..., service, outcome columns]"""
         rows = np.empty((*granted.shape[:-1], len(COLUMNS)), np.float32)
         rows[...] = self._outcomes
         rows[..., GRANTED], rows[..., DEMAND], rows[..., USUAL] = granted, demand, usual
-        rows[..., SHORTFALL_COST] = shortfall_cost
         return rows
 
-    def fit(self, wanted: Shares, needed: Shares, blocks: int) -> EdgeAllocation:
-        """`wanted`, raised to floors and limits. Where the node is short, what is beyond `needed` goes first."""
-        amounts = np.fmax(wanted * self.capacity, self._least)
-        columns = amounts.T.tolist()
-        for index, room in enumerate(self._rooms(blocks)):
-            if sum(columns[index]) > room:
-                least = self._least[:, index]
-                first = np.clip(needed[:, index] * self._capacity[index], least, amounts[:, index]).tolist()
-                if sum(first) > room:
-                    columns[index] = _shrink(first, least.tolist(), room)
-                else:
-                    columns[index] = _shrink(columns[index], first, room)
-        return EdgeAllocation(*columns)
+    def divide(self, wanted: list[float], needed: list[float], blocks: int) -> EdgeAllocation:
+        """`wanted`, raised to floors and limits. A full node meets `needed` first. Both list each service's three."""
+        columns = [self.column(index, wanted[index::3], needed[index::3], blocks) for index in range(3)]
+        return EdgeAllocation(columns[0], columns[1], columns[2])
+
+    def column(self, resource: int, wanted: list[float], needed: list[float], blocks: int) -> list[float]:
+        """`divide`, for one resource."""
+        least, room = self.least_amounts[resource], self.room(resource, blocks)
+        wanted = _between(least, wanted, room)
+        if total(wanted) <= room:
+            return wanted
+        needed = [min(need, most) for need, most in zip(_between(least, needed, room), wanted)]
+        return max_min_fair(least, needed, room) if total(needed) > room else max_min_fair(needed, wanted, room)
 
     def within(self, shares: Shares, blocks: int) -> EdgeAllocation:
-        """`shares`, raised to the floors and cut to the node. Unlike `fit`, this may break a limit."""
-        return self.guard(self.amounts(shares), blocks)
+        """As in the paper: `shares`, raised to the floors and scaled down to the node. This may break a limit."""
+        columns: list[list[float]] = (shares * self.capacity).T.tolist()
+        for index, floors in enumerate(self._floors):
+            room = self.room(index, blocks)
+            columns[index] = column = _between(floors, columns[index], room)
+            if total(column) > room:
+                scale = max(room * (1 - ROUNDING) - total(floors), 0.0) / (total(column) - total(floors) or 1.0)
+                columns[index] = [floor + (amount - floor) * scale for amount, floor in zip(column, floors)]
+        return EdgeAllocation(columns[0], columns[1], columns[2])
 
     def guard(self, allocation: EdgeAllocation, blocks: int) -> EdgeAllocation:
-        """The same object if it keeps the floors and fits, with `blocks` of bandwidth; else the nearest that does."""
-        columns = [allocation.cpu_cores, allocation.memory_bytes, allocation.bandwidth_bps]
+        """The same object if it keeps the floors and fits, with `blocks` of bandwidth; else a fair one that does."""
+        # A plug-in may answer in any kind of sequence, and of number.
+        given: Any = allocation
+        columns = [given.cpu_cores, given.memory_bytes, given.bandwidth_bps]
         changed = False
-        for index, room in enumerate(self._rooms(blocks)):
-            column, floors = columns[index], self._floors[index]
-            if len(column) == len(floors) and sum(column) <= room and all(map(operator.le, floors, column)):
-                continue
-            asked = [*column, *floors[len(column) :]]
-            # NaN fails the comparison, and so gets the floor.
-            column = [float(min(amount, room)) if amount > floor else floor for amount, floor in zip(asked, floors)]
-            columns[index] = _shrink(column, floors, room) if sum(column) > room else column
-            changed = True
-        return EdgeAllocation(*columns) if changed else allocation
-
-    def _rooms(self, blocks: int) -> tuple[float, float, float]:
-        return self._capacity[0], self._capacity[1], self.bps(blocks)
+        for index, floors in enumerate(self._floors):
+            room, asked = self.room(index, blocks), [float(amount) for amount in columns[index]]
+            if len(asked) != len(floors) or not total(asked) <= room or not covers(asked, floors):
+                asked, changed = max_min_fair(floors, _between(floors, asked + floors[len(asked) :], room), room), True
+            columns[index] = asked
+        return EdgeAllocation(columns[0], columns[1], columns[2]) if changed else allocation
 
 
-def _shrink(amounts: list[float], kept: list[float], room: float) -> list[float]:
-    """Scale down what is beyond `kept`, by the same factor for all."""
-    spare = room * (1 - ROUNDING) - math.fsum(kept)
-    beyond = math.fsum(amounts) - math.fsum(kept)
-    if spare <= 0 or beyond <= 0:
-        return list(kept)
-    return [least + (amount - least) * (spare / beyond) for amount, least in zip(amounts, kept)]
+def total(amounts: list[float]) -> float:
+    result = 0.0
+    for amount in amounts:
+        result += amount
+    return result
+
+
+def covers(amounts: list[float], least: list[float]) -> bool:
+    return all(amount >= floor for amount, floor in zip(amounts, least))
+
+
+def _between(least: list[float], amounts: list[float], most: float) -> list[float]:
+    """NaN fails the comparison, and so gets the least."""
+    return [max(min(amount, most), floor) if amount > floor else floor for amount, floor in zip(amounts, least)]
+
+
+def max_min_fair(least: list[float], most: list[float], room: float) -> list[float]:
+    """Water-filling: one level rises for all, each within its own bounds, until there is no room left."""
+    if total(most) <= room:
+        return most
+    free, level, rising = room * (1 - ROUNDING) - total(least), 0.0, 0
+    if free <= 0.0:
+        return list(least)
+    for bound, change in sorted([(low, 1) for low in least] + [(high, -1) for high in most]):
+        if rising * (bound - level) >= free:
+            level += free / rising
+            break
+        free, level, rising = free - rising * (bound - level), bound, rising + change
+    return [min(max(level, low), high) for low, high in zip(least, most)]

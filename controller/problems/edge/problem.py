@@ -1,53 +1,38 @@
 """The edge problem, as the core and the planes see it."""
 
-import copy
-import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from itertools import accumulate, pairwise
-from typing import ClassVar
-
-import numpy as np
+from typing import Any, ClassVar, Final
 
 from slotwise.controller.core.columns import Columns
 from slotwise.controller.core.messages import Arrays, Floats, Proposal
 from slotwise.controller.errors import ReportError
-from slotwise.controller.problems.edge import history, outcome
-from slotwise.controller.problems.edge.forecast import Forecaster, Outlook, cover
-from slotwise.controller.problems.edge.node import TINY, Node, Shares
-from slotwise.controller.problems.edge.spec import QUANTITIES, EdgeAllocation, EdgeReport, EdgeSpec
-from slotwise.controller.problems.edge.tuning import DEFAULT_COST, CostTuner
+from slotwise.controller.problems.edge import outcome
+from slotwise.controller.problems.edge.forecast import ForecastSettings
+from slotwise.controller.problems.edge.history import History
+from slotwise.controller.problems.edge.losses import Losses
+from slotwise.controller.problems.edge.node import Node, covers, max_min_fair, total
+from slotwise.controller.problems.edge.observation import EdgeObservation
+from slotwise.controller.problems.edge.spec import (
+    BANDWIDTH,
+    MEMORY,
+    QUANTITIES,
+    RESOURCES,
+    EdgeAllocation,
+    EdgeReport,
+    EdgeSpec,
+)
 
-# Amounts beyond this many nodes are counted as this many, so that samples stay well within float32.
-MOST_NODES = 100.0
-# In the comparison with the rule, a miss of less than this share of demand is no loss. Where demand is known the
-# rule is exact, and a policy that is a hair off would otherwise be dismissed for good.
-NEAR_ENOUGH = 0.03
-# Under another reward than the formula, a service is starved if it lacks more than this share of a demand that had
-# to be forecast, on average over about this many slots.
-BEARABLE_HUNGER = 0.2
-HUNGER_SLOTS = 32
+__all__ = ["Edge", "EdgeObservation"]
+
 # The units of the three resources, summed over time.
-SUMMED = ("cpu_seconds", "memory_byte_seconds", "bandwidth_bytes")
-
-
-@dataclass(slots=True)
-class EdgeObservation:
-    # In the reported slot.
-    granted: Shares
-    demand: Shares
-    # For the slot being decided.
-    outlook: Outlook
-    shortfall_cost: float
-    # In services: one that got nothing has lost 1.
-    qos_lost: float
-    qos_offered: float
+SUMMED: Final = ("cpu_seconds", "memory_byte_seconds", "bandwidth_bytes")
 
 
 class Edge:
     outcome_columns: ClassVar[tuple[str, ...]] = outcome.COLUMNS
 
-    def __init__(self, spec: EdgeSpec, by_formula: bool = True) -> None:
+    def __init__(self, spec: EdgeSpec, by_formula: bool = True, settings: ForecastSettings | None = None) -> None:
         """`by_formula` is False where another reward says what is good. Only starvation then counts as QoS lost."""
         self.spec = spec
         self.by_formula = by_formula
@@ -56,97 +41,89 @@ class Edge:
         self.blocks = spec.blocks
         self.floor_blocks = node.floor_blocks
         self.block_bytes = node.bps(1) * spec.slot_seconds / 8
-        count = len(self.units)
-        self._forecaster = Forecaster(node.smallest_usual, spec.control_delay_slots)
-        self.tunes_cost = by_formula and spec.shortfall_cost is None and not spec.reports_next_demand
-        self._tuner = CostTuner(count, spec.slot_seconds) if self.tunes_cost else None
-        self._columns = Columns(
-            {
-                f"{kind}_{quantity}": count * (kind != "next" or spec.reports_next_demand)
-                for kind in ("applied", "demand", "next")
-                for quantity in QUANTITIES
-            }
-        )
+        self.history = History(spec, node, settings or ForecastSettings())
+        self._known = spec.reports_next_demand
+        self._managed = [resource not in spec.unmanaged for resource in RESOURCES]
+        count, has_slo = len(self.units), any(part.latency_slo_seconds for part in spec.services)
+        lengths = {
+            f"{kind}_{quantity}": count * (kind != "next" or self._known)
+            for kind in ("applied", "demand", "next")
+            for quantity in QUANTITIES
+        }
+        self._columns = Columns(lengths | {"latency_seconds": count * has_slo})
+        self._losses = Losses(spec, by_formula)
         self._latest: EdgeObservation | None = None
-        self._asked: EdgeAllocation = node.amounts(np.zeros((count, 3)))
-        # Demand, shortfall and waste, summed over slots.
-        self._totals = np.zeros((3, count, 3))
-        self._hunger = np.zeros((count, 3))
-        self._twin: EdgeTwin | None = None
-        self._policy_part: history.Part | None = None
+        self._asked = EdgeAllocation([0.0] * count, [0.0] * count, [0.0] * count)
 
-    def check(self, report: EdgeReport) -> EdgeReport:
-        if not isinstance(report, EdgeReport):
+    def check(self, given: Any) -> EdgeReport:
+        if not isinstance(given, EdgeReport):
             raise ReportError("edge", "this is an edge cell, so it needs an edge report")
-        report = self._columns.check(report)
+        report = self._columns.check(given)
         if not 0 <= report.learning_blocks <= self.blocks:
             raise ReportError("learning_blocks", f"must be from 0 to {self.blocks}; got {report.learning_blocks}")
         return report
 
     def observe(self, report: EdgeReport, in_flight: list[EdgeAllocation], follows: bool) -> EdgeObservation:
         """Demand does not depend on what was allocated, so decisions in flight and gaps change nothing."""
-        granted = self._shares(report.applied_cpu_cores, report.applied_memory_bytes, report.applied_bandwidth_bps)
-        if self._twin:
-            real = self._twin.real
-            demand, outlook, cost = real.demand, real.outlook, real.shortfall_cost
+        applied = self.by_service(report.applied_cpu_cores, report.applied_memory_bytes, report.applied_bandwidth_bps)
+        demand = self.by_service(report.demand_cpu_cores, report.demand_memory_bytes, report.demand_bandwidth_bps)
+        if self._known:
+            coming = self.by_service(report.next_cpu_cores, report.next_memory_bytes, report.next_bandwidth_bps)
+            estimates = self.history.known(demand, coming)
         else:
-            demand = self._shares(report.demand_cpu_cores, report.demand_memory_bytes, report.demand_bandwidth_bps)
-            if self.spec.reports_next_demand:
-                coming = self._shares(report.next_cpu_cores, report.next_memory_bytes, report.next_bandwidth_bps)
-                outlook = self._forecaster.known(demand, coming)
-            else:
-                outlook = self._forecaster.forecast(demand)
-            cost = self.spec.shortfall_cost or DEFAULT_COST
-            if self._tuner:
-                cost = self._tuner.update(granted, demand, self.node.least, outlook.usual)
+            estimates = self.history.forecast(demand)
+        self._latest = observation = EdgeObservation(applied, estimates, self.node.capacity)
+        observation.qos_lost = self._losses.add(applied, estimates)
+        return observation
 
-        amounts = np.maximum([demand, demand - granted, granted - np.maximum(demand, self.node.least)], 0)
-        self._totals += amounts
-        lost = self._missed(amounts, outlook.usual, cost) if self.by_formula else self._starved(amounts)
-        self._latest = EdgeObservation(granted, demand, outlook, cost, lost / 3, len(self.units))
-        return self._latest
-
-    def _missed(self, amounts: Shares, usual: Shares, cost: float) -> float:
-        # Measured against what was expected, not what came, or covering a burst would count for next to nothing.
-        expected = self._latest.outlook.level if self._latest else amounts[0]
-        misses = np.maximum(amounts[1:] / np.maximum(expected, usual) - NEAR_ENOUGH, 0)
-        shortfall, waste = misses.sum(axis=(1, 2)).tolist()
-        return float(shortfall + waste / cost)
-
-    def _starved(self, amounts: Shares) -> float:
-        """An operator's intent may be lavish or frugal, so neither waste nor a passing shortfall is a loss."""
-        self._hunger = self._hunger + (amounts[1] / (amounts[0] + TINY) - self._hunger) / HUNGER_SLOTS
-        bearable = NEAR_ENOUGH if self.spec.reports_next_demand else BEARABLE_HUNGER
-        return float(np.maximum(self._hunger - bearable, 0).sum())
+    def by_service(self, cpu: Sequence[Any], memory: Sequence[Any], bandwidth: Sequence[Any]) -> list[float]:
+        """Each service's three amounts in turn, with 0 for what is not managed."""
+        amounts = [0.0] * (3 * len(self.units))
+        for resource, column in enumerate([cpu, memory, bandwidth]):
+            if self._managed[resource]:
+                for index, amount in enumerate(column):
+                    amounts[3 * index + resource] = float(amount)
+        return amounts
 
     def applied(self, report: EdgeReport) -> EdgeAllocation:
-        return EdgeAllocation(
-            list(report.applied_cpu_cores), list(report.applied_memory_bytes), list(report.applied_bandwidth_bps)
-        )
-
-    def rule_shares(self, observation: EdgeObservation) -> Shares:
-        """What the rule wants, before floors and capacity: the demand if known, else a forecast with headroom."""
-        outlook = observation.outlook
-        if outlook.signs is None:
-            return outlook.level
-        return cover(outlook.level, outlook.spread, math.log(observation.shortfall_cost))
+        """What is not managed counts as applied."""
+        columns = [report.applied_cpu_cores, report.applied_memory_bytes, report.applied_bandwidth_bps]
+        least = self.node.least_amounts
+        kept = [list(columns[index]) if self._managed[index] else least[index] for index in range(3)]
+        return EdgeAllocation(kept[0], kept[1], kept[2])
 
     def rule(self, observation: EdgeObservation, blocks: int) -> Proposal[EdgeAllocation]:
-        return Proposal(self.node.fit(self.rule_shares(observation), observation.outlook.level, blocks))
+        """The demand if it is known. Otherwise a forecast with headroom, and for memory its peaks."""
+        return Proposal(self.divide(observation, [part.wanted for part in observation.estimates], blocks))
+
+    def divide(self, observation: EdgeObservation, wanted: list[float], blocks: int) -> EdgeAllocation:
+        """`wanted`, raised to floors and limits. On a full node headroom goes first, and the rest is max-min fair."""
+        return self.node.divide(wanted, [part.needed for part in observation.estimates], blocks)
 
     def guard(self, allocation: EdgeAllocation, learning_blocks: int) -> EdgeAllocation:
         return self.node.guard(allocation, self.blocks - learning_blocks)
+
+    def protect(self, observation: EdgeObservation, allocation: EdgeAllocation, blocks: int) -> EdgeAllocation:
+        """A feasible allocation, with no less memory than was just used, as far as the node has room."""
+        if self._known:
+            return allocation
+        node, used = self.node, [part.demand for part in observation.estimates[MEMORY::3]]
+        least, asked = node.column(MEMORY, used, used, blocks), [float(amount) for amount in allocation.memory_bytes]
+        if covers(asked, least):
+            return allocation
+        memory = max_min_fair(least, [max(one, other) for one, other in zip(asked, least)], node.room(MEMORY, blocks))
+        return EdgeAllocation(allocation.cpu_cores, memory, allocation.bandwidth_bps)
 
     def count(self, allocation: EdgeAllocation) -> None:
         self._asked = allocation
 
     def claims(self, observation: EdgeObservation) -> tuple[list[int], list[int], list[int]]:
-        least = self.node.least
-        expected, covered = np.maximum([observation.outlook.level, self.rule_shares(observation)], least)
-        floors = self._whole_blocks([part.least[2] for part in self.spec.services])
+        least, estimates = self.node.least_amounts[BANDWIDTH], observation.estimates[BANDWIDTH::3]
+        floors = self._whole_blocks(least)
         floors[-1] += self.floor_blocks - sum(floors)
-        bps = self.spec.bandwidth_bps
-        return floors, self._whole_blocks(expected[:, 2] * bps), self._whole_blocks(covered[:, 2] * bps)
+        expected = [max(part.level, bps) for part, bps in zip(estimates, least)]
+        covered = [max(part.wanted, bps) for part, bps in zip(estimates, least)]
+        return floors, self._whole_blocks(expected), self._whole_blocks(covered)
 
     def complete(self, observation: EdgeObservation, claimed: list[int], blocks: int) -> EdgeAllocation:
         """Bandwidth is not tied to whole blocks, and the rule meets the three levels in turn by itself."""
@@ -154,87 +131,77 @@ class Edge:
 
     def spare(self, observation: EdgeObservation, proposal: Proposal[EdgeAllocation]) -> int:
         """Only bandwidth that no service was given is spare."""
-        return self.blocks - max(self.node.blocks_for(sum(proposal.allocation.bandwidth_bps)), self.floor_blocks)
+        given = total([float(bps) for bps in proposal.allocation.bandwidth_bps])
+        return self.blocks - max(self.node.blocks_for(given), self.floor_blocks)
 
     def cede(
         self, observation: EdgeObservation, proposal: Proposal[EdgeAllocation], wanted: int, forced: int
     ) -> tuple[EdgeAllocation, int]:
-        node, allocation = self.node, proposal.allocation
-        free = self.spare(observation, proposal)
+        allocation, free = proposal.allocation, self.spare(observation, proposal)
         if free >= forced:
             return allocation, min(free, wanted)
         taken = min(forced, self.blocks - self.floor_blocks)
-        sane = node.guard(allocation, self.blocks)
-        shares = node.shares(sane.cpu_cores, sane.memory_bytes, sane.bandwidth_bps)
-        squeezed = node.fit(shares, observation.outlook.level, self.blocks - taken)
-        return EdgeAllocation(allocation.cpu_cores, allocation.memory_bytes, squeezed.bandwidth_bps), taken
+        asked = [float(bps) for bps in self.node.guard(allocation, self.blocks).bandwidth_bps]
+        needed = [part.needed for part in observation.estimates[BANDWIDTH::3]]
+        squeezed = self.node.column(BANDWIDTH, asked, needed, self.blocks - taken)
+        return EdgeAllocation(allocation.cpu_cores, allocation.memory_bytes, squeezed), taken
 
-    def twin(self, observation: EdgeObservation, with_backlog: bool) -> tuple["EdgeTwin", "Edge"]:
-        follower = copy.copy(self)
-        follower._twin = twin = EdgeTwin(observation)
-        follower._totals = np.zeros_like(self._totals)
-        return twin, follower
+    def twin(self, observation: EdgeObservation, with_backlog: bool) -> tuple[Any, Any]:
+        twin = EdgeTwin(self, self._losses.copy())
+        return twin, twin
 
     def outcomes(self, before: EdgeObservation, after: EdgeObservation) -> Floats:
         """[service, outcome columns] for the slot that was decided on `before` and reported in `after`."""
-        return self.node.outcomes(after.granted, after.demand, after.outlook.usual, before.shortfall_cost)
+        usual = after.shares([part.usual for part in after.estimates])
+        return self.node.outcomes(after.granted, after.demand, usual)
 
     def formula(self, outcomes: Floats) -> Floats:
         return outcome.formula(outcomes)
 
     def figures(self) -> Mapping[str, Sequence[float]]:
-        latest, capacity, nothing = self._latest, self.node.capacity, np.zeros_like(self.node.least)
-        levels = {"applied": latest.granted if latest else nothing, "demand": latest.demand if latest else nothing}
-        totals = dict(zip(("demand", "shortfall", "waste"), self._totals * self.spec.slot_seconds / (1, 1, 8)))
-        figures = {"shortfall_cost": [latest.shortfall_cost if latest else 0.0] * len(self.units)}
+        latest, losses, nothing = self._latest, self._losses, [0.0] * (3 * len(self.units))
+        levels = {
+            "applied": latest.applied if latest else nothing,
+            "demand": [part.demand for part in latest.estimates] if latest else nothing,
+        }
+        totals = {"demand": losses.demand, "shortfall": losses.shortfall, "waste": losses.waste}
+        figures = {"shortfall_cost": self.spec.shortfall_costs}
         for index, (quantity, summed) in enumerate(zip(QUANTITIES, SUMMED)):
+            seconds = self.spec.slot_seconds / (8 if index == BANDWIDTH else 1)
             figures[f"asked_{quantity}"] = list(getattr(self._asked, quantity))
-            for name, shares in levels.items():
-                figures[f"{name}_{quantity}"] = (shares[:, index] * capacity[index]).tolist()
-            for name, shares in totals.items():
-                figures[f"{name}_{summed}_total"] = (shares[:, index] * capacity[index]).tolist()
+            for name, amounts in levels.items():
+                figures[f"{name}_{quantity}"] = amounts[index::3]
+            for name, amounts in totals.items():
+                figures[f"{name}_{summed}_total"] = [amount * seconds for amount in amounts[index::3]]
         return figures
 
-    def keep(self, part: history.Part) -> None:
-        """Add a policy's own history to `memory`. A cell's policy is built first, and its understudy is not kept."""
-        self._policy_part = self._policy_part or part
-
     def memory(self) -> Arrays:
-        """A copy of what the forecast and the tuned cost rest on, for a checkpoint."""
-        return history.save(self._parts())
+        return self.history.save()
 
     def recall(self, arrays: Arrays) -> None:
-        """Resume a new cell from `memory`. Raises KeyError or ValueError, and changes nothing, if it doesn't fit."""
-        parts = self._parts()
-        if not any(key.startswith("policy") for key in arrays):
-            parts.pop("policy", None)
-        history.restore(parts, arrays)
+        self.history.restore(arrays)
 
-    def _parts(self) -> dict[str, history.Part]:
-        parts: dict[str, history.Part] = {"forecast": self._forecaster}
-        if not self.spec.reports_next_demand:
-            parts["cycles"] = self._forecaster.cycles
-        if self._tuner:
-            parts |= {"tuner": self._tuner, "percentile": self._tuner.recommender}
-        if self._policy_part:
-            parts["policy"] = self._policy_part
-        return parts
-
-    def _shares(self, *columns: Sequence[float]) -> Shares:
-        return np.minimum(self.node.shares(*columns), MOST_NODES)
-
-    def _whole_blocks(self, bps: Sequence[float] | Shares) -> list[int]:
+    def _whole_blocks(self, bps: list[float]) -> list[int]:
         """Rounded on the running sum, so that many small services don't claim a block each."""
-        ends = [self.node.blocks_for(total) for total in accumulate(bps, initial=0.0)]
+        ends = [self.node.blocks_for(amount) for amount in accumulate(bps, initial=0.0)]
         return [end - start for start, end in pairwise(ends)]
 
 
 class EdgeTwin:
-    """Demand is the same whatever is allocated, so the twin's follower borrows it, and its forecast, from `real`."""
+    """Demand is the same whatever is allocated, so the twin borrows it, and its forecast, from the real node."""
 
-    def __init__(self, real: EdgeObservation) -> None:
-        self.real = real
+    def __init__(self, problem: Edge, losses: Losses) -> None:
+        self._problem, self._losses = problem, losses
+        self.blocks = problem.blocks
 
-    def step(self, slot: int, real: EdgeObservation, allocation: EdgeAllocation) -> EdgeReport:
-        self.real = real
-        return EdgeReport(slot, allocation.cpu_cores, allocation.memory_bytes, allocation.bandwidth_bps, (), (), ())
+    def step(self, slot: int, real: EdgeObservation, allocation: EdgeAllocation) -> EdgeObservation:
+        applied = self._problem.by_service(allocation.cpu_cores, allocation.memory_bytes, allocation.bandwidth_bps)
+        observation = EdgeObservation(applied, real.estimates, self._problem.node.capacity)
+        observation.qos_lost = self._losses.add(applied, real.estimates)
+        return observation
+
+    def observe(self, stepped: EdgeObservation, in_flight: list[EdgeAllocation], follows: bool) -> EdgeObservation:
+        return stepped
+
+    def rule(self, observation: EdgeObservation, blocks: int) -> Proposal[EdgeAllocation]:
+        return self._problem.rule(observation, blocks)

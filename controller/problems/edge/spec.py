@@ -3,8 +3,10 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar, Self
+from typing import ClassVar, Literal, Self, TypeAlias
 
+import numpy as np
+from numpy.typing import NDArray
 from pydantic import Field, model_validator
 
 from slotwise.controller.core.spec import MAX_AMOUNT, CellSpec, Name, Strict, require_distinct
@@ -14,6 +16,12 @@ MAX_BLOCKS = 100_000
 RESOURCES = ("cpu", "memory", "bandwidth")
 # The same three, as the names of fields end.
 QUANTITIES = ("cpu_cores", "memory_bytes", "bandwidth_bps")
+CPU, MEMORY, BANDWIDTH = range(3)
+DAY_SECONDS = 86_400
+# At a cost of c, demand is best covered in c of every c + 1 slots. So a forecast runs a risk of shortfall of 5%.
+KNOWN_COST, FORECAST_COST = 5.0, 19.0
+
+Amounts: TypeAlias = NDArray[np.float64]
 
 
 class ServiceSpec(Strict):
@@ -24,6 +32,8 @@ class ServiceSpec(Strict):
     min_rate_bps: float = Field(0, ge=0, le=MAX_AMOUNT)
     max_latency_seconds: float | None = Field(None, ge=1e-9, le=1e9)
     packet_bytes: float = Field(1e6, ge=1, le=1e12)
+    latency_slo_seconds: float | None = Field(None, ge=1e-9, le=1e9)
+    shortfall_cost: float | None = Field(None, ge=0.01, le=1000)
 
     @property
     def limit_bps(self) -> float:
@@ -50,14 +60,23 @@ class EdgeSpec(CellSpec):
     blocks: int = Field(1000, ge=2, le=MAX_BLOCKS)
     shortfall_cost: float | None = Field(None, ge=0.01, le=1000)
     reports_next_demand: bool = False
+    unmanaged: tuple[Literal["cpu", "memory", "bandwidth"], ...] = ()
 
     @property
     def capacity(self) -> tuple[float, float, float]:
         return self.cpu_cores, self.memory_bytes, self.bandwidth_bps
 
+    @property
+    def shortfall_costs(self) -> list[float]:
+        """By service."""
+        default = self.shortfall_cost or (KNOWN_COST if self.reports_next_demand else FORECAST_COST)
+        return [part.shortfall_cost or default for part in self.services]
+
     @model_validator(mode="after")
     def _services_fit(self) -> Self:
         require_distinct([part.name for part in self.services], "services")
+        if set(self.unmanaged) == set(RESOURCES):
+            raise ValueError("every resource is unmanaged, so there is nothing to decide")
         for quantity, capacity, least in zip(QUANTITIES, self.capacity, zip(*(part.least for part in self.services))):
             if sum(least) > capacity:
                 raise ValueError(f"the services' floors and limits need {sum(least):g}, but {quantity} is {capacity:g}")
@@ -79,6 +98,7 @@ class EdgeReport:
     next_cpu_cores: Sequence[float] = ()
     next_memory_bytes: Sequence[float] = ()
     next_bandwidth_bps: Sequence[float] = ()
+    latency_seconds: Sequence[float] = ()
 
 
 @dataclass(slots=True)
