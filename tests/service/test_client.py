@@ -1,11 +1,16 @@
 import os
 import signal
 import socket
+import sys
+import time
+from subprocess import PIPE, Popen
 
 import pytest
 
 from slotwise.controller.client.client import MOST_UNANSWERED, Client
 from support.history import Witness, marked_report, marked_spec
+from support.hosts import Host
+from support.needs import ROOT
 from support.relay import Relay
 from support.service import eventually
 
@@ -52,3 +57,37 @@ def test_keepalive_on_both_sides_notices_a_silent_link_and_the_client_comes_back
         relay.cut = False
         assert eventually(witness.step)
         assert client.reconnects == 1
+
+
+FOLLOWER = """
+import sys, time
+from slotwise.controller.client.client import Client
+from slotwise.controller.settings.network import ClientSettings
+from support.history import Witness
+
+witness = Witness(Client(ClientSettings(connect="pod:50051", insecure=True)))
+while sys.stdin.readline():
+    began = time.monotonic()
+    while not witness.step():
+        time.sleep(0.02)
+    print(time.monotonic() - began, flush=True)
+"""
+
+
+def test_a_client_follows_a_service_whose_name_has_moved_to_another_address(start_service, tmp_path):
+    with Host(tmp_path, {"pod": "127.0.0.2"}) as host:
+        first, second = (
+            start_service("--policy", "rule", listen=f"127.0.0.{n}:50051", wrapper=host.enter) for n in (2, 3)
+        )
+        command, pipes = [*host.enter, sys.executable, "-c", FOLLOWER], {"stdin": PIPE, "stdout": PIPE, "bufsize": 0}
+        with Popen(command, env=os.environ | {"PYTHONPATH": str(ROOT / "tests")}, **pipes) as follower:
+            follower.stdin.write(b"\n")
+            assert follower.stdout.readline()
+            first.kill()
+            # The name is looked up once more in vain, as while the new pod starts.
+            time.sleep(1)
+            (tmp_path / "etc/hosts").write_text("127.0.0.3 pod\n")
+            follower.stdin.write(b"\n")
+            # gRPC's own default would make it over 25.
+            assert float(follower.stdout.readline()) < 15
+        assert second.events("cell_opened")
