@@ -15,7 +15,7 @@ from pathlib import Path
 PACKAGES = {
     "controller.core": ("cell", "columns", "experience", "messages", "safety", "sequence"),
     "controller.problems.edge": ("forecast", "history", "losses", "node", "observation", "problem"),
-    "controller.problems.slicing": ("link", "observation", "outcome", "paper", "problem", "rule"),
+    "controller.problems.slicing": ("estimators", "link", "observation", "outcome", "paper", "problem", "rule"),
     "controller.service": ("answers", "served"),
     "controller.transport": ("wire",),
     "backends.planes": ("dynamic", "early_rejection", "out_of_band", "spare", "static"),

@@ -8,7 +8,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from slotwise.controller.core.messages import Decision, Report, Source
-from slotwise.controller.problems.slicing.rule import LATE_WORTH, PRESSURE_POWER, by_worth
+from slotwise.controller.problems.slicing.rule import Claim, divide
+from slotwise.controller.problems.slicing.settings import SlicingSettings
 from slotwise.simulator.loop import READINGS, Result, simulate
 from slotwise.simulator.slicing import SlicingScenario, SlicingWorld
 from slotwise.simulator.world import Counts
@@ -24,7 +25,7 @@ class Clairvoyant:
         ]
 
     def decide(self, report: Report) -> Decision[list[int]]:
-        world, claims = self._world, []
+        world, claims, settings = self._world, [], SlicingSettings()
         for index, (queue, arrivals, efficiency) in enumerate(zip(world.link.queues, *world.coming)):
             weight, grace, limit = self._slices[index]
             waiting = min(queue.backlog + arrivals, limit)
@@ -36,9 +37,10 @@ class Clairvoyant:
                 urgent = max(urgent, due if grace else waiting)
                 pressure = max(pressure, min((oldest_age + 1) / (grace + 1), 1))
             worth = weight * efficiency
-            claims.append((worth * LATE_WORTH if late else worth, math.ceil(min(urgent, waiting) / efficiency), index))
-            claims.append((0.999 * worth * pressure**PRESSURE_POWER, math.ceil(waiting / efficiency), index))
-        allocation = by_worth(claims, self._floors, world.spec.blocks)
+            need, need_worth = min(urgent, waiting) / efficiency + 0.05, worth * (settings.late_worth if late else 1)
+            waiting_worth = 0.999 * worth * pressure**settings.pressure_power
+            claims.append(Claim(need - 1e-6, 0.0, need_worth, waiting / efficiency, waiting_worth))
+        allocation = divide(claims, self._floors, world.spec.blocks, report.slot)
         return Decision(report.slot, report.slot + 1, 1, Source.RULE, 0, allocation, 0)
 
     def counts(self) -> Counts:

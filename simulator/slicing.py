@@ -10,7 +10,7 @@ from pydantic import Field, model_validator
 
 from slotwise.controller.core.spec import Name
 from slotwise.controller.errors import InputError, validated
-from slotwise.controller.problems.slicing.link import Link
+from slotwise.controller.problems.slicing.link import Link, Queue, Requirement
 from slotwise.controller.problems.slicing.rule import apportion
 from slotwise.controller.problems.slicing.spec import MAX_SLICES, SliceSpec, SlicingReport, SlicingSpec
 from slotwise.simulator.traffic import Channel, Traffic, efficiencies, on_off_arrivals
@@ -66,7 +66,7 @@ class SlicingWorld:
         self.spec = scenario.cell_spec()
         self.natural_slots = scenario.slots
         self.notes = [] if traces else ["Traffic is synthetic: on-off users, as the scenario describes them."]
-        self.link = Link(self.spec)
+        self.link = Link(self.spec, [Queue(Requirement(part, self.spec.block_bytes)) for part in self.spec.slices])
         rngs = np.random.default_rng(seed).spawn(2 * len(scenario.slices))
         sources: list[Iterator[int]] = []
         channels: list[Iterator[float]] = []

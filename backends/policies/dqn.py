@@ -18,7 +18,7 @@ from slotwise.controller.core.samples import Layout
 from slotwise.controller.problems.slicing.observation import SliceState, SlicingObservation
 from slotwise.controller.problems.slicing.outcome import COLUMNS, outcome
 from slotwise.controller.problems.slicing.problem import Blocks, Slicing
-from slotwise.controller.problems.slicing.rule import LATE_WORTH
+from slotwise.controller.problems.slicing.rule import divide
 
 Steps = Sequence[Step[SlicingObservation, Blocks]]
 
@@ -71,29 +71,28 @@ class Dqn:
 
     def act(self, observation: SlicingObservation, blocks: int, explore: bool) -> Proposal[Blocks]:
         slices, scheduler = observation.slices, self._scheduler
-        urgent, at_risk = [], []
+        claims, at_risk = scheduler.claims(observation), []
         for index, state in enumerate(slices):
-            urgent.append(state.urgent)
             if _at_risk(state):
                 at_risk.append(index)
         contention_price, busy = self._contention_price, self._busy
-        if at_risk and self._network:
+        if at_risk and self._network and not observation.stale:
             prices = self._prices(slices, contention_price, busy)
             costs = self._network([self.features(index, slices[index], prices[index]) for index in at_risk])
             claimed = 0
             for index, level in zip(at_risk, costs.argmin(1).tolist()):
-                claim = round(urgent[index]) + round(LEVELS[level] * _stride(slices[index]))
-                urgent[index] = claim
+                claim = round(slices[index].urgent) + round(LEVELS[level] * _stride(slices[index]))
+                claims[index].need, claims[index].scale = float(claim), 0.0
                 if claim > 0:
                     claimed += claim
             if claimed > blocks and contention_price < self._greatest_price:
                 self._contention_price *= 1.0 + PRICE_PACE
             elif contention_price > self._least_price:
                 self._contention_price *= 1.0 - PRICE_PACE
-        needed = scheduler.serve(slices, urgent, scheduler.floors, blocks)
+        needed = divide(claims, scheduler.least(observation, blocks), blocks, observation.slot)
         self._busy += ((sum(needed) == blocks) - self._busy) * BUSY_PACE
-        allocation = scheduler.spread(slices, needed, blocks)
-        return Proposal(allocation, (contention_price, busy), needed if self._network else None)
+        allocation = scheduler.spread(observation, needed, blocks)
+        return Proposal(allocation, None if observation.stale else (contention_price, busy), needed)
 
     def _prices(self, slices: list[SliceState], contention_price: float, busy: float) -> list[float]:
         """What a block is worth to each slice's neighbours, as a share of what it is worth to the slice."""
@@ -103,7 +102,7 @@ class Dqn:
         for weight, state in zip(weights, slices):
             worth = weight * state.efficiency * _need(state.pressure, busy) * 0.5
             if state.late:
-                worth *= LATE_WORTH
+                worth *= 4.0
             if worth > first:
                 first, second, neediest = worth, first, state
             elif worth > second:
@@ -198,6 +197,8 @@ def _most_pressed(slices: list[SliceState]) -> int:
 
 def _at_risk(state: SliceState) -> bool:
     """False where even the most headroom would ask for nothing, so that there is nothing to choose."""
+    if state.outage:
+        return False
     return state.urgent > -MOST_HEADROOM or state.urgent > -MOST_HEADROOM * STRIDE_DEVIATIONS * state.deviation
 
 

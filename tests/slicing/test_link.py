@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from slotwise.controller.assembly import build_cell
-from slotwise.controller.problems.slicing.link import Queue
+from slotwise.controller.problems.slicing.link import Queue, Requirement
 from slotwise.controller.problems.slicing.spec import SliceSpec
 from slotwise.controller.settings.backends import Backends
 from slotwise.simulator.loop import simulate
@@ -30,7 +30,9 @@ def test_packets_are_conserved(scenario, policy):
     st.booleans(),
 )
 def test_a_queue_agrees_with_a_model_that_holds_each_packet(slots, deadline, limit, drops_oldest):
-    queue = Queue(SliceSpec(name="q", deadline_slots=deadline, queue_limit_bytes=limit, drops_oldest=drops_oldest), 1)
+    queue = Queue(
+        Requirement(SliceSpec(name="q", deadline_slots=deadline, queue_limit_bytes=limit, drops_oldest=drops_oldest), 1)
+    )
     held = []
     for now, (arrivals, capacity) in enumerate(slots):
         offered = held + [now] * arrivals
@@ -45,7 +47,7 @@ def test_a_queue_agrees_with_a_model_that_holds_each_packet(slots, deadline, lim
 
 def test_a_soft_curve_charges_a_late_packet_part_of_its_worth():
     curve = [{"latency_slots": 1, "qos": 1}, {"latency_slots": 5, "qos": 0}]
-    queue = Queue(SliceSpec(name="q", qos_curve=curve), 1)
+    queue = Queue(Requirement(SliceSpec(name="q", qos_curve=curve), 1))
     for arrivals, capacity in [(2, 0), (0, 1), (0, 0), (0, 1)]:
         queue.step(arrivals, capacity)
     assert (queue.served, queue.lost, queue.qos_lost) == (2, 0, 0.5)

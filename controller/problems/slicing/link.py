@@ -1,15 +1,46 @@
 """A model of a sliced link: bounded FIFO queues, with arrivals, then service, then expiry in each slot.
 
-The simulator runs it on whole packets, and the guard's twin on estimated traffic. Amounts are in packets of
+The simulator runs it on whole packets, and the safety monitor's twin on estimated traffic. Amounts are in packets of
 `block_bytes` each.
 """
 
 import math
+from bisect import bisect_right
 from collections import deque
 from collections.abc import Sequence
-from typing import SupportsInt
+from typing import Final, SupportsInt
 
 from slotwise.controller.problems.slicing.spec import SliceSpec, SlicingReport, SlicingSpec
+
+# The controller tells this many ages apart in a queue, so that a long deadline costs no more than a short one.
+EXACT_AGES: Final = 96
+
+
+class Requirement:
+    """A slice's description in plain numbers, for the slot path."""
+
+    def __init__(self, spec: SliceSpec, block_bytes: float) -> None:
+        self.limit: float = math.inf if spec.queue_limit_bytes is None else spec.queue_limit_bytes / block_bytes
+        self.floor: int = spec.min_blocks
+        self.drops_oldest: bool = spec.drops_oldest
+        self.grace: int | None = spec.grace_slots
+        self.expiry: int | None = spec.expiry_slots
+        self._deadline: float = math.inf if spec.deadline_slots is None else float(spec.deadline_slots)
+        self._latencies = [float(point.latency_slots) for point in spec.qos_curve] or [0.0]
+        self._levels = [float(point.qos) for point in spec.qos_curve] or [1.0]
+        # Past this latency, QoS falls no further.
+        self.horizon: int = int(self._latencies[-1]) if spec.deadline_slots is None else spec.deadline_slots + 1
+
+    def qos(self, latency_slots: float) -> float:
+        """f in eq. 4."""
+        if latency_slots > self._deadline:
+            return 0.0
+        latencies, levels = self._latencies, self._levels
+        if latency_slots <= latencies[0] or latency_slots >= latencies[-1]:
+            return levels[0 if latency_slots <= latencies[0] else -1]
+        after: int = bisect_right(latencies, latency_slots)
+        part = (latency_slots - latencies[after - 1]) / (latencies[after] - latencies[after - 1])
+        return levels[after - 1] + (levels[after] - levels[after - 1]) * part
 
 
 class Cohort:
@@ -21,20 +52,23 @@ class Cohort:
 
 
 class Queue:
-    def __init__(self, spec: SliceSpec, block_bytes: float) -> None:
-        self._limit = math.inf if spec.queue_limit_bytes is None else spec.queue_limit_bytes / block_bytes
-        self._expiry = math.inf if spec.expiry_slots is None else float(spec.expiry_slots)
-        self._drops_oldest = spec.drops_oldest
-        self._qos = spec.qos_table()
-        self._grace = math.inf if spec.grace_slots is None else float(spec.grace_slots)
+    def __init__(self, terms: Requirement, exact: bool = True) -> None:
+        """Unless it is `exact`, a queue that is very old merges neighbouring cohorts."""
+        self._terms = terms
+        self._limit = terms.limit
+        self._expiry = math.inf if terms.expiry is None else float(terms.expiry)
+        self._drops_oldest = terms.drops_oldest
+        self._grace = math.inf if terms.grace is None else float(terms.grace)
+        self._ages = math.inf if exact else float(EXACT_AGES)
         # Oldest first.
         self._cohorts: deque[Cohort] = deque()
         self._slot = 0.0
         self.backlog = self.offered = self.served = self.lost = self.qos_lost = 0.0
 
-    def preload(self, packets_by_age: Sequence[float]) -> None:
-        """Start with these packets waiting: first those of the last slot, then the slot before, and so on."""
-        self._cohorts.extendleft([Cohort(self._slot - age, count) for age, count in enumerate(packets_by_age) if count])
+    def preload(self, packets_by_age: list[float], stride: int) -> None:
+        """Start with these packets waiting: first those of the last slot, then `stride` slots before, and so on."""
+        ages = enumerate(packets_by_age)
+        self._cohorts.extendleft([Cohort(self._slot - age * stride, count) for age, count in ages if count > 0.0])
         self.backlog = sum(packets_by_age, 0.0)
 
     def step(self, arrivals: float, capacity: float) -> tuple[float, float, float, float, float]:
@@ -49,7 +83,9 @@ class Queue:
             backlog -= lost
             if not self._drops_oldest:
                 arrivals -= lost
-        if arrivals:
+        if len(cohorts) > self._ages / 2.0 and (slot - cohorts[-1].slot) * self._ages < slot - cohorts[0].slot:
+            cohorts[-1].packets += arrivals
+        elif arrivals:
             cohorts.append(Cohort(slot, arrivals))
         if lost and self._drops_oldest:
             self._discard(lost)
@@ -69,7 +105,7 @@ class Queue:
                 served += packets
                 waited += packets * latency
                 if latency > self._grace:
-                    late += packets * (1.0 - self._qos[min(int(latency), len(self._qos) - 1)])
+                    late += packets * (1.0 - self._terms.qos(latency))
         backlog -= served
         while cohorts and slot - cohorts[0].slot >= self._expiry:
             expired = cohorts.popleft().packets
@@ -100,9 +136,9 @@ class Queue:
 
 
 class Link:
-    def __init__(self, spec: SlicingSpec) -> None:
+    def __init__(self, spec: SlicingSpec, queues: list[Queue]) -> None:
         self._spec = spec
-        self.queues = [Queue(part, spec.block_bytes) for part in spec.slices]
+        self.queues = queues
 
     def step(
         self,

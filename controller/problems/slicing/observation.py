@@ -1,30 +1,24 @@
-"""What the controller knows of each slice, worked out from as little as backlog and served bytes.
+"""What the controller knows of each slice, worked out from as little as backlog and served bytes."""
 
-A queue is FIFO, so its backlog and the history of its arrivals give the age of everything in it. Constants are
-written as floats on purpose: CPython has a fast path only for operands of the same type.
-"""
-
-import copy
 import math
-from array import array
-from collections.abc import Sequence
 from typing import Final
 
 from mypy_extensions import mypyc_attr
 
-from slotwise.controller.problems.slicing.spec import SliceSpec, SlicingSpec
+from slotwise.controller.problems.slicing.estimators import ArrivalForecast, ChannelEstimate, NeedEstimate, QueueAges
+from slotwise.controller.problems.slicing.link import Requirement
+from slotwise.controller.problems.slicing.settings import SlicingSettings
+from slotwise.controller.problems.slicing.spec import SlicingSpec
 
-# Traffic statistics forget at this pace; the recent level, much faster.
-SLOWEST_PACE: Final = 1 / 1024
-RECENT_PACE: Final = 1 / 16
 # The margin of a slice that has neither a deadline nor a queue limit.
 BOUNDLESS: Final = 1e9
-REBASE_PACKETS: Final = 1e7
 # A counter that wraps looks like a vast burst. So that one can't spoil the forecasts for long, they count no more
-# in a slot than the whole link carries in this many, and a block is believed to carry no more than this many times
-# what the cell said.
+# in a slot than the whole link carries in this many.
 BURST_SLOTS: Final = 32.0
-GREATEST_EFFICIENCY: Final = 1000.0
+# Blocks beyond a slice's minimum share count towards it for this many slots.
+CREDIT_SLOTS: Final = 100.0
+# Stale counters still show a backlog that lasts. It is cleared over this many slots.
+STALE_DRAIN_SLOTS: Final = 2048.0
 
 
 @mypyc_attr(serializable=True)
@@ -34,6 +28,8 @@ class SliceState:
     applied: int
     # What a block carries, as a multiple of the cell's block_bytes.
     efficiency: float
+    # Whether blocks have stopped carrying anything. Such a slice has no forecast, and claims nothing.
+    outage: bool
     arrivals: float
     served: float
     lost: float
@@ -53,6 +49,8 @@ class SliceState:
     # Decisions in flight: their sum, and the newest.
     in_flight: float
     newest: int
+    # Blocks a slot that it has had of late.
+    usage: float
     # The rest are forecasts for the slot being decided, which comes after the control delay.
     # Its arrivals, and what will be waiting before them.
     forecast: float
@@ -61,205 +59,179 @@ class SliceState:
     urgent: float
     # How near the queue is to losing QoS, from 0 to 1.
     pressure: float
+    # The blocks that lose nothing half of the time, and the scale of their logistic distribution; 0 if they are known.
+    need: float
+    need_scale: float
+    # Blocks that are due to it under its minimum share.
+    owed: int
 
 
 @mypyc_attr(serializable=True)
 class SlicingObservation:
     """It is kept for several slots, so it does not hold on to the report: many cells would crowd the cache."""
 
-    def __init__(self, slot: int, slices: list[SliceState], qos_lost: float, qos_offered: float) -> None:
+    def __init__(self, slot: int, slices: list[SliceState], qos_lost: float, qos_offered: float, stale: bool) -> None:
         self.slot = slot
+        # Whether the counters have proved too old to act on. Forecasts are then the slices' mean rates.
+        self.stale = stale
         self.slices = slices
         self.qos_lost = qos_lost
         self.qos_offered = qos_offered
 
 
-@mypyc_attr(serializable=True)
 class SliceObserver:
     """Follows one slice. Its own amounts are in packets of the cell's block_bytes."""
 
-    def __init__(self, spec: SliceSpec, cell: SlicingSpec) -> None:
-        self._delay = cell.control_delay_slots
-        self._greatest_burst = BURST_SLOTS * cell.blocks
-        self._limit = BOUNDLESS if spec.queue_limit_bytes is None else spec.queue_limit_bytes / cell.block_bytes
-        self._grace = spec.grace_slots
-        self._expiry = spec.expiry_slots
-        self._drops_oldest = spec.drops_oldest
-        self._qos = spec.qos_table()
-        self._soft = self._grace is not None and self._grace != self._expiry
-        # Accepted arrivals, accumulated, in a ring that reaches as far back as age matters.
-        self._accepted = array("d", bytes(8 * (len(self._qos) + 1)))
-        self._now = 0
-        self._backlog = 0.0
-        self._head_age = 0
-        self._pace = 1.0
-        self._arrivals = self._mean = self._recent = self._variance = self._covariance = 0.0
-        self._efficiency = 1.0
+    def __init__(self, terms: Requirement, cell: SlicingSpec, share: float, settings: SlicingSettings) -> None:
+        """`share` is the slice's part of all weights."""
+        self._made_from = terms, cell, share, settings
+        blocks: int = cell.blocks
+        self._terms = terms
+        self._delay: int = cell.control_delay_slots
+        self._greatest_burst = BURST_SLOTS * blocks
+        self._limit = min(terms.limit, BOUNDLESS)
+        self._soft = terms.grace is not None and terms.grace != terms.expiry
+        # Where nothing can wait and losses are not reported, demand shows only in the blocks that it fills.
+        self._hidden: bool = terms.expiry == 0 and not cell.reports_loss
+        self._headroom: float = settings.headroom_deviations
+        self._probe_blocks: float = settings.probe_share * blocks / len(cell.slices)
+        self._share_blocks: float = settings.minimum_share * blocks * share
+        self.ages = QueueAges(terms.horizon)
+        self.channel = ChannelEstimate(settings.channel_rate, blocks // len(cell.slices), terms.floor)
+        self.traffic = ArrivalForecast(settings.traffic_rate, settings.recent_rate)
+        self._need = NeedEstimate(self._delay, settings.loss_feedback)
+        self.backlog = self._usage = self._owed = 0.0
 
-    def clone(self) -> "SliceObserver":
-        other = copy.copy(self)
-        other._accepted = self._accepted[:]
+    def copy(self) -> "SliceObserver":
+        other = SliceObserver(*self._made_from)
+        other.recall(self.averages(), 1.0)
+        other.ages, other.backlog, other._usage = self.ages.copy(), self.backlog, self._usage
+        other._need.offset = self._need.offset
         return other
 
     def averages(self) -> list[float]:
-        return [self._pace, self._mean, self._recent, self._variance, self._covariance, self._efficiency]
+        past = self.traffic
+        return [past.rate, past.mean, past.recent, past.variance, past.covariance, self.channel.efficiency]
 
-    def recall(self, averages: Sequence[float]) -> None:
-        self._pace, self._mean, self._recent, self._variance, self._covariance, self._efficiency = averages
+    def recall(self, averages: list[float], scale: float) -> None:
+        """`scale` is the size of a packet then, in today's packets."""
+        past = self.traffic
+        past.rate, past.mean, past.recent = averages[0], averages[1] * scale, averages[2] * scale
+        past.variance, past.covariance = averages[3] * scale * scale, averages[4] * scale * scale
+        past.latest, self.channel.efficiency = past.mean, averages[5]
 
-    def packets_by_age(self) -> list[float]:
-        """The backlog by age in slots. The last entry holds everything that is older."""
-        accepted, now, left, packets = self._accepted, self._now, self._backlog, []
-        for age in range(len(accepted) - 1):
-            if left <= 0:
-                break
-            packets.append(min(accepted[now - age] - accepted[now - age - 1], left))
-            left -= packets[-1]
-        return [*packets, max(left, 0.0)]
+    def skip(self, slots: int, blocks: int) -> None:
+        """Slots that were not reported are taken to have had the usual arrivals, and these blocks."""
+        mean = self.traffic.mean
+        for _ in range(slots):
+            self.ages.add(mean)
+        self.backlog = min(max(self.backlog + slots * (mean - blocks * self.channel.efficiency), 0.0), self._limit)
 
     def update(
-        self,
-        applied: int,
-        backlog: float,
-        served: float,
-        lost: float | None,
-        latency_slots: float | None,
-        efficiency: float | None,
-        promised_blocks: int,
-        newest_blocks: int,
-        follows: bool,
+        self, applied: int, backlog: float, served: float, lost: float, latency_slots: float, carried: float, slots: int
     ) -> SliceState:
-        """None stands for what the cell does not report. The blocks in flight are given as their sum and newest."""
-        accepted, before, previous = self._accepted, self._now, self._backlog
-        limit, grace, delay = self._limit, self._grace, self._delay
-        total = accepted[before]
-
-        # What became of this slot's packets. A negative index wraps, which is what makes the ring a ring.
-        expired = previous - served - total + accepted[before + 1 - self._expiry] if self._expiry else 0.0
-        if expired < 1e-6 or not follows:
+        """Take in a report that came `slots` after the last, or 0 for the first. Below 0 stands for not reported."""
+        terms, traffic, previous = self._terms, self.traffic, self.backlog
+        expired = previous - served - self.ages.newer(terms.expiry - 1) if terms.expiry and slots else 0.0
+        if expired < 1e-6:
             expired = 0.0
-        if lost is None:
-            lost = expired
-            if backlog + served + expired >= limit:
-                # A full queue hides its arrivals, so assume the usual ones.
-                lost += max(self._mean - (backlog - previous + served + expired), 0.0)
-            elif self._expiry == 0 and served >= 0.95 * applied * self._efficiency:
-                # Where nothing can wait, filled blocks are the only sign of loss. This is about a normal tail's excess.
-                lost = max(self._mean - served, 0.0) + 0.4 * math.sqrt(self._variance)
-        arrivals = backlog - previous + served + lost if follows else self._mean
-        if arrivals < 0.0:
-            arrivals = 0.0
-        admitted = arrivals - lost + expired if lost > expired and not self._drops_oldest else arrivals
-        if admitted > 0.0:
-            total += admitted
-        self._now = now = (before + 1) % len(accepted)
-        accepted[now] = total
-        if not now and total > REBASE_PACKETS:
-            # Only differences matter, and they would lose precision over the months.
-            accepted[:] = array("d", [count - total for count in accepted])
-            total = 0.0
-        self._backlog = backlog
+        if lost < 0.0:
+            lost = expired + self._unseen_loss(applied, backlog, served, expired)
+        change = backlog - previous + served + lost if slots else traffic.mean
+        arrivals = max(change, 0.0)
+        self.ages.add(arrivals if terms.drops_oldest else max(arrivals - max(lost - expired, 0.0), 0.0))
+        self.backlog = backlog
+        self._usage += (applied - self._usage) / 64.0
 
-        if efficiency is None:
-            efficiency = self._efficiency
-            # Served bytes show what a block carries only if the queue could have filled more, or if they are
-            # higher than rounding to whole packets explains. A backlog at the end may have arrived after the service.
-            if applied and (previous > served or lost > 0.0 or served > efficiency * applied + 1.0):
-                efficiency += (min(served / applied, 2.0 * efficiency, GREATEST_EFFICIENCY) - efficiency) * 0.125
-        self._efficiency = efficiency = efficiency if efficiency > 1e-3 else 1e-3
+        # A backlog at the end may have arrived after the service.
+        self.channel.update(applied, served, (previous > served and backlog > 0.0) or lost > 0.0, carried)
+        efficiency = self.channel.efficiency
+        burst = self._greatest_burst * max(efficiency, 1.0)
+        arrivals = min(arrivals, burst)
+        if slots:
+            # After a gap, the change holds the surprise of all of its slots.
+            each = arrivals if slots == 1 else traffic.mean + (change - traffic.mean) / slots
+            traffic.update(min(max(each, -burst), burst))
 
         late = 0.0
         if self._soft:
-            if latency_slots is None:
-                latency_slots = self._oldest_age(backlog + served / 2)
-            late = served * (1 - self._qos[min(round(latency_slots), len(self._qos) - 1)])
-        elif latency_slots is None:
+            if latency_slots < 0.0:
+                latency_slots = float(self.ages.oldest(backlog + served / 2.0))
+            late = served * (1.0 - terms.qos(float(round(latency_slots))))
+        elif latency_slots < 0.0:
             # Little's law.
-            latency_slots = backlog / self._mean if self._mean > 1e-3 else 0.0
-
-        # Arrivals as an AR(1) process.
-        mean = self._mean
-        if arrivals > self._greatest_burst * efficiency:
-            arrivals = self._greatest_burst * efficiency
-        if follows:
-            pace = self._pace
-            if pace > SLOWEST_PACE:
-                self._pace = pace / (1.0 + pace)
-            self._mean = mean = mean + (arrivals - mean) * pace
-            surprise = arrivals - mean
-            self._variance += (surprise * surprise - self._variance) * pace
-            self._covariance += (surprise * (self._arrivals - mean) - self._covariance) * pace
-            self._recent += (arrivals - self._recent) * RECENT_PACE
-            self._arrivals = arrivals
-        variance = self._variance
-        persistence = self._covariance / (variance * 1.001 + 1e-9)
-        if not 0.0 < persistence < 0.999:
-            persistence = 0.0 if persistence <= 0.0 else 0.999
-        excess = (arrivals - mean) * persistence
-        forecast = mean + excess
-        waiting, promised = backlog, 0.0
-        if delay:
-            fade = persistence**delay
-            forecast = mean + excess * fade
-            promised = promised_blocks * efficiency
-            waiting += delay * mean + excess * (1.0 - fade) / (1.0 - persistence) - promised
-
-        # Room is needed for the arrivals of the slot after, since they come before its service.
-        urgent = waiting + 2.0 * forecast - limit
-        margin = limit - backlog - served
-        pressure = waiting / limit
-        if grace is not None:
-            slack = total - accepted[now - grace] - backlog
-            if slack < margin:
-                margin = slack
-            seen = grace - 1 - delay
-            if seen >= 0:
-                # The packets that fall due have arrived already.
-                due = backlog - total + accepted[now - seen] - promised
-                if not self._soft and due > (cohort := accepted[now - seen] - accepted[now - seen - 1]):
-                    due = cohort
-                if waiting > 0.0:
-                    ripeness = waiting / (waiting - due) if due < 0.0 else 1.0
-                    if ripeness > pressure:
-                        pressure = ripeness
-            else:
-                if not self._soft and waiting > grace * forecast:
-                    waiting = grace * forecast
-                due = forecast + waiting if waiting > 0.0 else forecast
-            if due > urgent:
-                urgent = due
-        if waiting < 0.0:
-            waiting = pressure = 0.0
-        if urgent > waiting + forecast:
-            urgent = waiting + forecast
+            latency_slots = backlog / traffic.mean if traffic.mean > 1e-3 else 0.0
 
         per = 1.0 / efficiency
         state = SliceState()
-        state.applied = applied
-        state.efficiency = efficiency
-        state.arrivals = arrivals * per
-        state.served = served * per
-        state.lost = lost * per
-        state.late = late * per
-        state.backlog = backlog * per
+        state.applied, state.usage = applied, self._usage
+        state.efficiency, state.outage = efficiency, self.channel.outage
+        state.arrivals, state.served, state.backlog = arrivals * per, served * per, backlog * per
+        state.lost, state.late = lost * per, late * per
         state.latency_slots = state.least_latency_slots = state.greatest_latency_slots = latency_slots
-        state.margin = margin * per
-        state.mean = mean * per
-        state.deviation = math.sqrt(variance) * per
-        state.recent = self._recent * per
-        state.in_flight = promised * per
-        state.newest = newest_blocks
-        state.forecast = forecast * per
-        state.waiting = waiting * per
-        state.urgent = urgent * per
-        state.pressure = min(pressure, 1.0)
+        state.mean, state.recent = traffic.mean * per, traffic.recent * per
+        state.deviation = math.sqrt(traffic.variance) * per
+        margin = self._limit - backlog - served
+        state.margin = (margin if terms.grace is None else min(margin, self.ages.newer(terms.grace) - backlog)) * per
         return state
 
-    def _oldest_age(self, packets: float) -> int:
-        """The age of the oldest of the newest `packets`. It grows by at most one a slot, so the search is short."""
-        accepted, now = self._accepted, self._now
-        age = min(self._head_age + 1, len(accepted) - 2)
-        while age and accepted[now] - accepted[now - age] >= packets:
-            age -= 1
-        self._head_age = age
-        return age
+    def _unseen_loss(self, applied: int, backlog: float, served: float, expired: float) -> float:
+        mean = self.traffic.mean
+        if backlog + served + expired >= self._limit:
+            # A full queue hides its arrivals, so assume the usual ones.
+            return max(mean - (backlog - self.backlog + served + expired), 0.0)
+        if self._hidden and served >= 0.95 * applied * self.channel.efficiency:
+            # Filled blocks are the only sign of loss. This is about a normal tail's excess.
+            return max(mean - served, 0.0) + 0.4 * math.sqrt(self.traffic.variance)
+        return 0.0
+
+    def forecast(self, state: SliceState, in_flight: int, newest: int, held_slots: int, stale: bool) -> None:
+        """Fill in the slot being decided. Its decision will be held for `held_slots`, so amounts are for each."""
+        state.in_flight, state.newest = float(in_flight), newest
+        grace = self._terms.grace
+        state.forecast = state.waiting = state.urgent = state.pressure = state.need = state.need_scale = 0.0
+        scale = self._headroom * (state.deviation + 0.4)
+        if stale:
+            state.forecast, state.need_scale = state.mean, scale
+            state.need = state.urgent = state.mean + state.backlog / STALE_DRAIN_SLOTS
+        elif not state.outage:
+            self._forecast_queue(state, held_slots)
+            state.need = state.urgent
+            if scale and grace is not None and grace < self._delay + held_slots:
+                lost, idle = state.lost + state.late > 0.0, state.applied > state.served + 0.5
+                state.need, state.need_scale = self._need.update(state.applied, lost, idle, state.urgent, scale), scale
+
+        # A deficit counter. It is charged with decisions, not with reports, so that delay does not make it overpay.
+        backlogged = state.backlog > 0.0 or state.lost > 0.0
+        rate = self._probe_blocks + (self._share_blocks if backlogged and not state.outage else 0.0)
+        credit = 1.0 if state.outage else 1.0 + CREDIT_SLOTS * rate
+        self._owed = min(max(self._owed - newest * held_slots, -credit) + rate * held_slots, credit + rate)
+        if not (backlogged or self._hidden):
+            self._owed = min(self._owed, 0.0)
+        state.owed = math.ceil(min(self._owed / held_slots, 2.0 * rate)) if self._owed > 0.0 else 0
+
+    def _forecast_queue(self, state: SliceState, held_slots: int) -> None:
+        ages, grace, limit, backlog = self.ages, self._terms.grace, self._limit, self.backlog
+        delay, promised = self._delay + held_slots - 1, state.in_flight * state.efficiency
+        coming, forecast = self.traffic.ahead(delay)
+        waiting = backlog + coming - promised
+        # Room is needed for the arrivals of the slot after, since they come before its service.
+        urgent, pressure = waiting + 2.0 * forecast - limit, waiting / limit
+        if grace is not None and (seen := grace - ages.stride - delay) >= 0:
+            # The packets that fall due have arrived already.
+            due = backlog - ages.newer(seen) - promised
+            if not self._soft:
+                due = min(due, ages.newer(seen + held_slots) - ages.newer(seen))
+            pressure = max(pressure, waiting / (waiting - due) if due < 0.0 < waiting else 1.0)
+            urgent = max(urgent, due)
+        elif grace is not None:
+            if not self._soft:
+                # What the blocks in flight can't serve in time will have expired.
+                waiting -= max(backlog - promised * grace / delay, 0.0) if delay else 0.0
+                waiting = min(waiting, (grace + held_slots - 1) * forecast)
+            urgent = max(urgent, forecast + max(waiting, 0.0))
+        if waiting <= 0.0:
+            waiting = pressure = 0.0
+        per = 1.0 / (state.efficiency * held_slots)
+        state.forecast, state.waiting = forecast * per, waiting * per
+        state.urgent, state.pressure = min(urgent, waiting + forecast) * per, min(pressure, 1.0)

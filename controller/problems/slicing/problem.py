@@ -1,6 +1,7 @@
 """The slicing problem, as the core and the planes see it."""
 
 import copy
+import json
 import math
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
@@ -13,15 +14,24 @@ from slotwise.controller.core.columns import Columns
 from slotwise.controller.core.messages import Arrays, Floats, Proposal
 from slotwise.controller.errors import ReportError
 from slotwise.controller.problems.slicing import outcome
-from slotwise.controller.problems.slicing.link import Link
+from slotwise.controller.problems.slicing.link import Link, Queue, Requirement
 from slotwise.controller.problems.slicing.observation import SliceObserver, SliceState, SlicingObservation
-from slotwise.controller.problems.slicing.rule import Scheduler, apportion
+from slotwise.controller.problems.slicing.rule import Scheduler, apportion, divide
+from slotwise.controller.problems.slicing.settings import SlicingSettings
 from slotwise.controller.problems.slicing.spec import SlicingReport, SlicingSpec
 
 Blocks = list[int]
 
 # Table I: a queue of 1,500 is under pressure above 1,400.
 PRESSED_FILL: Final = 1400 / 1500
+# After a longer gap between reports, the queues are taken as they are found.
+LONGEST_GAP_SLOTS: Final = 64
+# Once counters have proved stale, blocks follow the slices' mean rates for this many reports, and for twice as many
+# each time after, up to a limit.
+STALE_REPORTS: Final = 20_000
+LONGEST_STALE_REPORTS: Final = 320_000
+# Saved averages with a lower channel estimate were made in an outage, and say nothing of the slice.
+COLLAPSED_EFFICIENCY: Final = 0.05
 
 
 class Totals:
@@ -36,17 +46,30 @@ class Totals:
 class Slicing:
     outcome_columns: ClassVar[tuple[str, ...]] = outcome.COLUMNS
 
-    def __init__(self, spec: SlicingSpec) -> None:
+    def __init__(self, spec: SlicingSpec, settings: SlicingSettings | None = None) -> None:
         self.spec = spec
+        self.settings = settings = settings or SlicingSettings()
         self.units = [part.name for part in spec.slices]
         self.blocks = spec.blocks
         self.block_bytes = spec.block_bytes
-        self.scheduler = Scheduler(spec)
+        self._terms = [Requirement(part, spec.block_bytes) for part in spec.slices]
+        self.scheduler = Scheduler(spec, self._terms, settings)
         self.floor_blocks = sum(self.scheduler.floors)
-        self._observers = [SliceObserver(part, spec) for part in spec.slices]
+        weights = self.scheduler.weights
+        total = sum(weights, 0.0)
+        self._observers = [
+            SliceObserver(terms, spec, weight / total, settings) for terms, weight in zip(self._terms, weights)
+        ]
         self._optional = spec.reports_loss, spec.reports_latency, spec.reports_latency_range, spec.reports_block_bytes
         self._columns = _columns(len(spec.slices), *self._optional)
         self._delay = spec.control_delay_slots
+        self._modulus: int = spec.slot_modulus or 2**64
+        self._slot = -1
+        # The distance between the last two reports.
+        self._period = 1
+        self._stale_evidence: float = settings.stale_evidence_slots
+        self._stale_reports = 0
+        self._next_stale_reports = STALE_REPORTS
         self._latest: list[SliceState] = []
         self._totals = [Totals() for _ in spec.slices]
 
@@ -61,54 +84,104 @@ class Slicing:
         return report
 
     def observe(self, report: SlicingReport, in_flight: list[Blocks], follows: bool) -> SlicingObservation:
-        size, weights = self.block_bytes, self.scheduler.weights
+        slots = 1 if follows else 0 if self._slot < 0 else (report.slot - self._slot) % self._modulus
+        if slots > LONGEST_GAP_SLOTS:
+            slots = 0
+        # A caller that reports every few slots holds each decision for as many.
+        held_slots = max(min(slots, self._period), 1)
+        self._slot, self._period = report.slot, slots
         if len(in_flight) < self._delay:
             in_flight = [self.applied(report)] * (self._delay - len(in_flight)) + in_flight
-        applied_blocks, backlog, served_bytes = report.applied_blocks, report.backlog_bytes, report.served_bytes
-        lost, latency, carried = report.lost_bytes, report.mean_latency_slots, report.block_bytes
-        least, greatest = report.min_latency_slots, report.max_latency_slots
-        has_lost, has_latency, has_range, has_carried = self._optional
-        slices = []
+        self._latest = slices = self._read(report, slots)
+        stale = self._counters_are_stale()
         qos_lost = qos_offered = 0.0
+        for index, state in enumerate(slices):
+            promised, newest = 0, state.applied
+            for allocation in in_flight:
+                newest = allocation[index]
+                promised += newest
+            self._observers[index].forecast(state, promised, newest, held_slots, stale)
+            worth, totals = self.scheduler.weights[index] * state.efficiency, self._totals[index]
+            qos_offered += worth * state.mean
+            qos_lost += worth * (state.lost + state.late)
+            totals.applied_blocks += state.applied
+            totals.served_packets += state.served * state.efficiency
+            totals.lost_packets += state.lost * state.efficiency
+            totals.qos_lost += worth * (state.lost + state.late)
+        return SlicingObservation(report.slot, slices, qos_lost, qos_offered, stale)
+
+    def _read(self, report: SlicingReport, slots: int) -> list[SliceState]:
+        size, slices = self.block_bytes, []
+        applied, backlog, served = report.applied_blocks, report.backlog_bytes, report.served_bytes
+        lost, latency, carried = report.lost_bytes, report.mean_latency_slots, report.block_bytes
+        has_lost, has_latency, has_range, has_carried = self._optional
         for index, observer in enumerate(self._observers):
-            applied, served = applied_blocks[index], served_bytes[index] / size
+            if slots > 1:
+                observer.skip(slots - 1, applied[index])
             state = observer.update(
-                applied,
+                applied[index],
                 backlog[index] / size,
-                served,
-                lost[index] / size if has_lost else None,
-                latency[index] if has_latency else None,
-                carried[index] / size if has_carried else None,
-                sum(allocation[index] for allocation in in_flight),
-                in_flight[-1][index] if in_flight else applied,
-                follows,
+                served[index] / size,
+                lost[index] / size if has_lost else -1.0,
+                latency[index] if has_latency else -1.0,
+                carried[index] / size if has_carried else -1.0,
+                slots,
             )
             if has_range:
-                state.least_latency_slots, state.greatest_latency_slots = least[index], greatest[index]
+                state.least_latency_slots = report.min_latency_slots[index]
+                state.greatest_latency_slots = report.max_latency_slots[index]
             slices.append(state)
-            worth = weights[index] * state.efficiency
-            qos_offered += worth * state.mean
-            totals = self._totals[index]
-            totals.applied_blocks += applied
-            totals.served_packets += served
-            if state.lost or state.late:
-                cost = worth * (state.lost + state.late)
-                qos_lost += cost
-                totals.lost_packets += state.lost * state.efficiency
-                totals.qos_lost += cost
-        self._latest = slices
-        return SlicingObservation(report.slot, slices, qos_lost, qos_offered)
+        return slices
+
+    def _counters_are_stale(self) -> bool:
+        if self._stale_reports:
+            self._stale_reports -= 1
+            if not self._stale_reports:
+                for observer in self._observers:
+                    observer.channel.rate, observer.channel.unexplained_slots = self.settings.channel_rate, 0
+        elif any(observer.channel.unexplained_slots >= self._stale_evidence for observer in self._observers):
+            self._stale_reports = self._next_stale_reports
+            self._next_stale_reports = min(2 * self._stale_reports, LONGEST_STALE_REPORTS)
+            # Bytes and blocks were of different slots, so only their long-run means say what a block carries.
+            for observer in self._observers:
+                observer.channel.rate, observer.channel.efficiency = self.settings.traffic_rate, 1.0
+        return self._stale_reports > 0
+
+    def notices(self) -> list[str]:
+        if not self._stale_reports:
+            return []
+        return [
+            "served_bytes do not follow applied_blocks, so the counters are stale or decisions are not applied; "
+            "until that is mended, blocks follow each slice's mean rate"
+        ]
 
     def applied(self, report: SlicingReport) -> Blocks:
         return list(report.applied_blocks)
 
     def rule(self, observation: SlicingObservation, blocks: int) -> Proposal[Blocks]:
-        return Proposal(self.complete(observation, self.scheduler.floors, blocks))
+        scheduler = self.scheduler
+        needed = divide(scheduler.claims(observation), scheduler.least(observation, blocks), blocks, observation.slot)
+        return Proposal(scheduler.spread(observation, needed, blocks), None, needed)
 
     def complete(self, observation: SlicingObservation, claimed: Blocks, blocks: int) -> Blocks:
-        slices = observation.slices
-        needed = self.scheduler.serve(slices, [state.urgent for state in slices], claimed, blocks)
-        return self.scheduler.spread(slices, needed, blocks)
+        needed = divide(self.scheduler.claims(observation), claimed, blocks, observation.slot)
+        return self.scheduler.spread(observation, needed, blocks)
+
+    def protect(self, observation: SlicingObservation, allocation: Blocks, blocks: int) -> Blocks:
+        """A feasible allocation, with every minimum share met, and no more than a probe for a slice in outage."""
+        least, slices = self.scheduler.least(observation, blocks), observation.slices
+        fine, working = True, False
+        for index, state in enumerate(slices):
+            working = working or not state.outage
+            if allocation[index] < least[index] or (state.outage and allocation[index] > least[index]):
+                fine = False
+        if fine or not working:
+            return allocation
+        extra = [0 if state.outage else max(has - due, 0) for state, has, due in zip(slices, allocation, least)]
+        if sum(extra) > blocks - sum(least):
+            extra = apportion(blocks - sum(least), extra)
+        kept = [due + more for due, more in zip(least, extra)]
+        return self.complete(observation, kept, max(sum(kept), sum(allocation)))
 
     def guard(self, allocation: Any, learning_blocks: int) -> Blocks:
         floors, room = self.scheduler.floors, self.blocks - learning_blocks
@@ -140,7 +213,7 @@ class Slicing:
     def cede(
         self, observation: SlicingObservation, proposal: Proposal[Blocks], wanted: int, forced: int
     ) -> tuple[Blocks, int]:
-        slices, floors = observation.slices, self.scheduler.floors
+        slices, floors = observation.slices, self.scheduler.least(observation, self.blocks)
         surplus = self._surplus(observation, proposal)
         taken = sum(surplus)
         if taken > wanted:
@@ -153,11 +226,11 @@ class Slicing:
         return allocation, taken
 
     def twin(self, observation: SlicingObservation, with_backlog: bool) -> tuple["SlicingTwin", "Slicing"]:
-        twin = SlicingTwin(self.spec)
+        twin = SlicingTwin(self.spec, self._terms)
         for queue, observer in zip(twin.link.queues, self._observers):
-            queue.preload(observer.packets_by_age() if with_backlog else [])
+            queue.preload(observer.ages.by_age(observer.backlog) if with_backlog else [], observer.ages.stride)
         follower = copy.copy(self)
-        follower._observers = [observer.clone() for observer in self._observers]
+        follower._observers = [observer.copy() for observer in self._observers]
         follower._totals = [Totals() for _ in self.units]
         return twin, follower
 
@@ -178,23 +251,32 @@ class Slicing:
         }
 
     def memory(self) -> Arrays:
-        """The traffic averages that scale the policy's inputs, for a checkpoint."""
-        return {"averages": np.array([observer.averages() for observer in self._observers])}
+        """The traffic averages that scale the policy's inputs, with the names and units that they are for."""
+        return {
+            "averages": np.array([observer.averages() for observer in self._observers]),
+            "names": np.frombuffer(json.dumps(self.units).encode(), np.uint8),
+            "units": np.array([self.block_bytes, self.spec.slot_seconds]),
+        }
 
     def recall(self, memory: Arrays) -> None:
-        for observer, averages in zip(self._observers, memory["averages"].tolist(), strict=True):
-            observer.recall(averages)
+        """Format 1 has the averages alone, in the order of the slices. Those of another slot length don't apply."""
+        names = json.loads(memory["names"].tobytes()) if "names" in memory else self.units
+        block_bytes, slot_seconds = memory.get("units", (self.block_bytes, self.spec.slot_seconds))
+        saved = dict(zip(names, memory["averages"].tolist(), strict=True))
+        for name, observer in zip(self.units, self._observers):
+            if name in saved and slot_seconds == self.spec.slot_seconds and saved[name][-1] > COLLAPSED_EFFICIENCY:
+                observer.recall(saved[name], float(block_bytes / self.block_bytes))
 
     def _surplus(self, observation: SlicingObservation, proposal: Proposal[Blocks]) -> Blocks:
         needed = _needs(observation, proposal)
-        surplus, floors = [], self.scheduler.floors
+        surplus, floors = [], self.scheduler.least(observation, self.blocks)
         for index, blocks in enumerate(proposal.allocation):
             need: float = needed[index]
-            surplus.append(blocks - math.ceil(max(need, float(floors[index]))) if need < blocks else 0)
+            surplus.append(max(blocks - math.ceil(max(need, float(floors[index]))), 0) if need < blocks else 0)
         return surplus
 
     def _worth(self, index: int, state: SliceState) -> float:
-        return self.scheduler.weights[index] * (1.0 if self.scheduler.blind[index] else state.pressure)
+        return self.scheduler.weights[index] * (1.0 if state.need_scale else state.pressure)
 
 
 @lru_cache(maxsize=64)
@@ -229,11 +311,12 @@ def _feasible(allocation: list[Any], floors: Blocks, room: int) -> bool:
 
 
 class SlicingTwin:
-    def __init__(self, spec: SlicingSpec) -> None:
-        self.link = Link(spec)
+    def __init__(self, spec: SlicingSpec, terms: list[Requirement] | None = None) -> None:
+        terms = terms or [Requirement(part, spec.block_bytes) for part in spec.slices]
+        self.link = Link(spec, [Queue(part, exact=False) for part in terms])
 
     def step(self, slot: int, real: SlicingObservation, allocation: Blocks) -> SlicingReport:
         efficiencies = [state.efficiency for state in real.slices]
         arrivals = [state.arrivals * state.efficiency for state in real.slices]
-        capacities = [blocks * efficiency for blocks, efficiency in zip(allocation, efficiencies)]
+        capacities = [0.0 if state.outage else has * state.efficiency for has, state in zip(allocation, real.slices)]
         return self.link.step(slot, arrivals, allocation, capacities, efficiencies)

@@ -1,78 +1,147 @@
-"""The plain rule: a work-conserving scheduler that knows deadlines, weights and decisions in flight."""
+"""The plain rule: a work-conserving scheduler that gives each block to the slice that it is worth most to.
+
+Each slice makes a claim, and one price for a block is found at which the claims fit. A slice whose need is uncertain
+takes blocks while its chance of a loss, times its worth, is above the price: so headroom shrinks as load rises.
+"""
 
 import math
 from collections.abc import Sequence
 from typing import Final
 
-from slotwise.controller.problems.slicing.observation import SliceState
+from slotwise.controller.problems.slicing.link import Requirement
+from slotwise.controller.problems.slicing.observation import SliceState, SlicingObservation
+from slotwise.controller.problems.slicing.settings import SlicingSettings
 from slotwise.controller.problems.slicing.spec import SlicingSpec
 
-# A waiting packet is worth its slice's weight times pressure to this power: little until the queue is near a loss.
-PRESSURE_POWER: Final = 4.0
-# A queue that has fallen behind its soft curve makes every packet late until it catches up, so a block is worth more.
-LATE_WORTH: Final = 4.0
+# Headroom stops at a chance of loss of one in this many. What is left beyond it may pay for learning.
+GREATEST_ODDS: Final = 2000.0
+# The price is found to within a percent, in this many halvings of this range below the greatest worth.
+HALVINGS: Final = 11
+PRICE_RANGE: Final = 1e-9
+# A queue that holds this many slots of the whole link is never near a loss, so it is scheduled by fairness instead,
+# once it has waited about this long.
+ROOMY_SLOTS: Final = 256.0
+FAIR_WAIT_SLOTS: Final = 32.0
+# Multiples of the golden ratio, modulo 1, are spread evenly: so slices take turns at rounding up.
+GOLDEN: Final = 0.6180339887
+
+
+class Claim:
+    """What a slice asks for: its need, which is uncertain by `scale`, and at a lower worth what is waiting."""
+
+    def __init__(self, need: float, scale: float, worth: float, waiting: float, waiting_worth: float) -> None:
+        self.need = need
+        self.scale = scale
+        self.worth = worth
+        self.waiting = waiting
+        self.waiting_worth = waiting_worth
+        self.floor = 0.0
+
+    def blocks_at(self, price: float) -> int:
+        blocks = self.floor
+        if price < self.worth:
+            need = self.need
+            if self.scale:
+                need += self.scale * math.log(self.worth / max(price, self.worth / GREATEST_ODDS) - 1.0 + 1e-12)
+            blocks = max(blocks, need - 0.05)
+        if price < self.waiting_worth:
+            blocks = max(blocks, self.waiting - 1e-6)
+        return math.ceil(min(blocks, 1e9))
 
 
 class Scheduler:
-    def __init__(self, spec: SlicingSpec) -> None:
-        self.floors = [part.min_blocks for part in spec.slices]
-        self.weights = [part.weight for part in spec.slices]
+    def __init__(self, spec: SlicingSpec, terms: list[Requirement], settings: SlicingSettings) -> None:
+        self.floors: list[int] = [part.min_blocks for part in spec.slices]
+        self.weights: list[float] = [float(part.weight) for part in spec.slices]
+        self._least_weight = min(self.weights)
+        self._blocks_per_weight: float = spec.blocks / sum(self.weights, 0.0)
+        self._roomy = [part.grace is None and part.limit >= ROOMY_SLOTS * spec.blocks for part in terms]
+        self._pressure_power: float = settings.pressure_power
+        self._late_worth: float = settings.late_worth
         delay = spec.control_delay_slots
-        graces = [part.grace_slots for part in spec.slices]
-        # A blind slice's packets fall due before any decision that knows of them can apply.
-        self.blind = [grace is not None and grace <= delay for grace in graces]
         # Leftover blocks are a hedge against surprise, which is worth most where there is least time to react.
         self._hedges = [
-            math.sqrt(weight) * (1e-4 if grace is None else math.pow(1 + max(grace - delay, 0), -2))
-            for weight, grace in zip(self.weights, graces)
+            math.sqrt(weight) * (1e-4 if part.grace is None else math.pow(1 + max(part.grace - delay, 0), -2))
+            for weight, part in zip(self.weights, terms)
         ]
 
-    def serve(self, slices: list[SliceState], urgent: list[float], floors: list[int], blocks: int) -> list[int]:
-        """Meet the floors, then urgent and waiting packets in order of worth, for as long as the blocks last."""
-        claims, weights = [], self.weights
-        for index, state in enumerate(slices):
-            worth = weights[index] * state.efficiency
-            if urgent[index] > 0.05:
-                claims.append((worth * LATE_WORTH if state.late else worth, math.ceil(urgent[index] - 0.05), index))
-            if state.waiting > 1e-6:
-                claims.append(
-                    (0.999 * worth * math.pow(state.pressure, PRESSURE_POWER), math.ceil(state.waiting - 1e-6), index)
-                )
-        return by_worth(claims, floors, blocks)
+    def claims(self, observation: SlicingObservation) -> list[Claim]:
+        claims = []
+        for index, state in enumerate(observation.slices):
+            worth = self.weights[index] * state.efficiency
+            waiting_worth = 0.999 * worth * math.pow(state.pressure, self._pressure_power) + 1e-300
+            if self._roomy[index]:
+                waiting_worth = max(waiting_worth, self._fair_worth(state, self.weights[index]))
+            if state.late:
+                worth *= self._late_worth
+            claims.append(Claim(state.need, state.need_scale, worth, state.waiting, waiting_worth))
+        return claims
 
-    def spread(self, slices: list[SliceState], needed: list[int], blocks: int) -> list[int]:
+    def _fair_worth(self, state: SliceState, weight: float) -> float:
+        """Highest for the slice that has had least of its weight's share, and below any slice's loss."""
+        wait = state.waiting * weight / (self._least_weight * FAIR_WAIT_SLOTS * (state.usage + 1e-3))
+        had = state.usage / (weight * self._blocks_per_weight)
+        return 0.5 * self._least_weight * math.pow(min(wait, 1.0), self._pressure_power) / (1.0 + had)
+
+    def least(self, observation: SlicingObservation, blocks: int) -> list[int]:
+        """Each slice's floor, raised to what it is owed for as long as the blocks last."""
+        least = self.floors
+        for index, state in enumerate(observation.slices):
+            if state.owed > least[index]:
+                if least is self.floors:
+                    least, blocks = least[:], blocks - sum(least)
+                more = min(state.owed - least[index], blocks)
+                least[index] += more
+                blocks -= more
+        return least
+
+    def spread(self, observation: SlicingObservation, needed: list[int], blocks: int) -> list[int]:
         """Hand out what is left: mostly as a hedge for tight deadlines, otherwise where arrivals are expected."""
         left = blocks - sum(needed)
         if not left:
             return needed
-        shares = [hedge * (state.deviation + state.forecast + 1e-3) for hedge, state in zip(self._hedges, slices)]
-        return [need + more for need, more in zip(needed, apportion(left, shares))]
+        shares = [
+            1e-30 if state.outage else hedge * ((state.deviation + state.forecast) * state.efficiency + 1e-3)
+            for hedge, state in zip(self._hedges, observation.slices)
+        ]
+        return [need + more for need, more in zip(needed, apportion(left, shares, _turn(observation.slot)))]
 
 
-def by_worth(claims: list[tuple[float, int, int]], floors: list[int], blocks: int) -> list[int]:
-    """Raise slices from their floors to the levels that they claim. A claim is (worth, level, slice)."""
-    claims.sort(reverse=True)
-    allocation = list(floors)
-    left = blocks - sum(floors)
-    for _, level, index in claims:
-        more = level - allocation[index]
-        if more >= left:
-            allocation[index] += left
-            break
-        if more > 0:
-            allocation[index] = level
-            left -= more
-    return allocation
+def divide(claims: list[Claim], floors: list[int], blocks: int, slot: int) -> list[int]:
+    """What the claims get at the lowest price at which they fit."""
+    high, total = 0.0, 0
+    for claim, floor in zip(claims, floors):
+        claim.floor = float(floor)
+        high = max(high, claim.worth, claim.waiting_worth)
+        total += claim.blocks_at(0.0)
+    if total <= blocks:
+        return [claim.blocks_at(0.0) for claim in claims]
+    low, lowest = 0.0, high * PRICE_RANGE
+    for _ in range(HALVINGS):
+        price, total = math.sqrt(high * max(low, lowest)), 0
+        for claim in claims:
+            total += claim.blocks_at(price)
+        if total == blocks:
+            return [claim.blocks_at(price) for claim in claims]
+        low, high = (price, high) if total > blocks else (low, price)
+    # The claims between the two prices are tied.
+    sure = [claim.blocks_at(high) for claim in claims]
+    tied = [float(claim.blocks_at(low) - given) for claim, given in zip(claims, sure)]
+    return [given + more for given, more in zip(sure, apportion(blocks - sum(sure), tied, _turn(slot)))]
 
 
-def apportion(blocks: int, shares: Sequence[float]) -> list[int]:
+def _turn(slot: int) -> float:
+    return 0.001 + 0.998 * ((slot & 0xFFFF) * GOLDEN % 1.0)
+
+
+def apportion(blocks: int, shares: Sequence[float], rounding: float = 0.5) -> list[int]:
     """Divide whole blocks in proportion to shares, of which at least one is above 0."""
     scale = blocks / sum(shares, 0.0)
     parts: list[int] = []
     given, running = 0, 0.0
     for share in shares:
         running += share
-        upto = int(running * scale + 0.5)
+        upto = int(running * scale + rounding)
         parts.append(upto - given)
         given = upto
     return parts

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import ClassVar, Self
 
-import numpy as np
 from pydantic import Field, model_validator
 
 from slotwise.controller.core.spec import MAX_AMOUNT, CellSpec, Name, Strict, require_distinct
@@ -48,13 +47,6 @@ class SliceSpec(Strict):
     def expiry_slots(self) -> int | None:
         """The latency past which the cell discards a packet."""
         return None if self.keeps_late else self.deadline_slots
-
-    def qos_table(self) -> list[float]:
-        """QoS by latency in slots, f in eq. 4. The last entry holds for every longer latency."""
-        curve = self.qos_curve or (QosPoint(qos=1),)
-        last = curve[-1].latency_slots if self.deadline_slots is None else self.deadline_slots
-        table = np.interp(range(last + 1), [point.latency_slots for point in curve], [point.qos for point in curve])
-        return [*table.tolist(), *([] if self.deadline_slots is None else [0.0])]
 
 
 class SlicingSpec(CellSpec):
