@@ -5,6 +5,7 @@ import math
 import signal
 import time
 from contextlib import ExitStack, closing
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -33,7 +34,8 @@ def run_bridge(
 ) -> dict[str, Any]:
     """With the settings of a service, the controller is embedded."""
     table = {"cell_id": name, **read_toml(file)}
-    journal = Journal(state_dir, name, str(table["cell_id"]))
+    plug_in = find("testbeds", name)
+    journal = Journal(state_dir, name, str(table["cell_id"]), getattr(plug_in, "outlasts_reboot", False))
     with ExitStack() as stack:
         if not dry_run:
             stack.enter_context(journal.lock())
@@ -41,7 +43,7 @@ def run_bridge(
         if earlier is not None:
             log.warning("earlier_bridge_did_not_restore", {"file": journal.path})
         description = Description(table, str(file), earlier or {})
-        testbed: Testbed = stack.enter_context(closing(find("testbeds", name)(description)))
+        testbed: Testbed = stack.enter_context(closing(plug_in(description)))
         controller: Controller
         if isinstance(settings, ServiceSettings):
             from slotwise.controller.embedded import Embedded
@@ -55,9 +57,10 @@ def run_bridge(
             # Under nohup, a hang-up stays ignored.
             if each != signal.SIGHUP or signal.getsignal(each) != signal.SIG_IGN:
                 stack.callback(signal.signal, each, signal.signal(each, lambda caught, _: signals.append(caught)))
+        record = partial(journal.write, description.found)
         if not dry_run:
-            journal.write(description.found)
-        bridge = Bridge(testbed, controller, dry_run=dry_run, changed=earlier is not None)
+            record()
+        bridge = Bridge(testbed, controller, dry_run=dry_run, changed=earlier is not None, before_change=record)
         # A full collection that walked all that was imported would miss slots.
         gc.freeze()
         log.info("bridge_started", {"testbed": name, "cell": testbed.spec.cell_id, "dry_run": dry_run})

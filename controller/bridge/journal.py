@@ -14,10 +14,11 @@ BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 
 
 class Journal:
-    def __init__(self, state_dir: Path, testbed: str, cell_id: str) -> None:
+    def __init__(self, state_dir: Path, testbed: str, cell_id: str, outlasts_reboot: bool = False) -> None:
         self._folder = state_dir / "bridges" / folder_name(testbed, cell_id)
         self.path = self._folder / "found.safetensors"
-        self._boot = BOOT_ID.read_text() if BOOT_ID.exists() else ""
+        self._boot = BOOT_ID.read_text() if BOOT_ID.exists() and not outlasts_reboot else ""
+        self._written: dict[str, Any] | None = None
 
     def lock(self) -> AbstractContextManager[object]:
         """Keeps a second bridge out, which would take the first one's changes for what it must restore."""
@@ -31,7 +32,7 @@ class Journal:
         return stack
 
     def read(self) -> dict[str, Any] | None:
-        """None unless a bridge was killed since the machine started. A reboot resets the kernel's settings anyway."""
+        """None unless a bridge was killed, and no reboot has reset the testbed since."""
         try:
             facts = read_archive(self.path).facts
         except FileNotFoundError:
@@ -42,10 +43,14 @@ class Journal:
         return found if facts["boot"] == self._boot else None
 
     def write(self, found: dict[str, Any]) -> None:
+        """Touches the disk only if `found` has changed."""
+        if found == self._written:
+            return
         try:
             write_atomically(self.path, Archive("bridge", {"boot": self._boot, "found": found}).encode())
         except OSError as error:
             raise InputError(f"can't write {self.path}: {error.strerror}") from None
+        self._written = dict(found)
 
     def clear(self) -> None:
         self.path.unlink(missing_ok=True)

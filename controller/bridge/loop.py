@@ -2,14 +2,17 @@
 
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, Protocol
 
-from slotwise.controller.bridge.testbed import Testbed, TestbedError
+from slotwise.controller.bridge.testbed import ScoresProposals, Testbed, TestbedError
 from slotwise.controller.core.cell import VALID_SLOTS
 from slotwise.controller.core.messages import Report
+from slotwise.controller.core.spec import CellSpec
 from slotwise.controller.errors import ReportError, SlotwiseError
 from slotwise.controller.logs import log
+from slotwise.controller.transport.channel import RefusedError
 from slotwise.controller.transport.wire import CODECS
 
 # Reports are stale once the last decision has run out, but a short slot is allowed a scheduler's hiccup.
@@ -28,13 +31,32 @@ class Controller(Protocol):
     def allocate(self, report: Report, fallback: Any, /) -> tuple[Any, int]:
         """The allocation and the learning blocks; `fallback` if no decision is valid. Raises ReportError."""
 
+    def reopen(self, spec: CellSpec, /) -> None:
+        """Describes the same cell anew. Raises RefusedError."""
+
     def idle(self) -> None:
         """Called when the slot's work is done. Returns at once."""
 
 
+@dataclass(slots=True)
+class Sums:
+    """One slice's or service's amounts, by column of the allocation, over the slots in which it was there."""
+
+    asked: list[float]
+    applied: list[float]
+    decisions: int = 0
+    reports: int = 0
+
+
 class Bridge:
     def __init__(
-        self, testbed: Testbed, controller: Controller, *, dry_run: bool = False, changed: bool = False
+        self,
+        testbed: Testbed,
+        controller: Controller,
+        *,
+        dry_run: bool = False,
+        changed: bool = False,
+        before_change: Callable[[], None] = lambda: None,
     ) -> None:
         """`changed` says that an earlier bridge left the testbed without restoring it."""
         self.counts = dict.fromkeys(COUNTS, 0)
@@ -42,15 +64,18 @@ class Bridge:
         self._controller = controller
         self._dry_run = dry_run
         self.changed = changed and not dry_run
-        self._codec = codec = CODECS[testbed.spec.problem]
+        self._before_change = before_change
+        self._propose = testbed.propose if isinstance(testbed, ScoresProposals) else lambda _: None
+        self._codec = CODECS[testbed.spec.problem]
         self._stale_seconds = max(VALID_SLOTS * testbed.spec.slot_seconds, LEAST_STALE_SECONDS)
         self._last_slot: int | None = None
         self._reported_at = time.monotonic()
         self._retry_at = 0.0
         self._stale = self._falling_back = False
-        self._units = codec.unit_names(testbed.spec)
-        # By column of the allocation: the sums of what was asked and of what was applied.
-        self._sums = [(name, [0.0] * len(self._units), [0.0] * len(self._units)) for name in codec.allocation_columns]
+        # As the controller knows it.
+        self._spec = testbed.spec
+        self._sums: dict[str, Sums] = {}
+        self._list_units()
 
     def run(self, stopped: Callable[[], bool], status_seconds: float = math.inf) -> None:
         """Until `stopped()`. Raises SlotwiseError if what was found could not be put back."""
@@ -83,18 +108,20 @@ class Bridge:
             try:
                 self._restore()
             except (TestbedError, OSError) as error:
-                self._retry_at = now + RETRY_SECONDS
+                self._retry_at = now + max(RETRY_SECONDS, self._spec.slot_seconds)
                 self._note(error)
         self._controller.idle()
 
     def summary(self) -> dict[str, Any]:
         """The counts; and by slice or service, the means of what was asked and applied, and the testbed's figures."""
-        figures: dict[str, Sequence[float]] = {}
-        for name, asked, applied in self._sums:
-            figures[f"asked_{name}"] = [total / max(self.counts["decided"], 1) for total in asked]
-            figures[f"applied_{name}"] = [total / max(self.counts["reports"], 1) for total in applied]
-        figures |= self._testbed.figures()
-        units = {unit: {name: row[index] for name, row in figures.items()} for index, unit in enumerate(self._units)}
+        self._list_units()
+        figures, units = self._testbed.figures(), {}
+        for index, (unit, sums) in enumerate(self._sums.items()):
+            means = {}
+            for name, asked, applied in zip(self._codec.allocation_columns, sums.asked, sums.applied):
+                means[f"asked_{name}"] = asked / max(sums.decisions, 1)
+                means[f"applied_{name}"] = applied / max(sums.reports, 1)
+            units[unit] = means | {name: row[index] for name, row in figures.items()}
         return {"cell": self._testbed.spec.cell_id, "dry_run": self._dry_run, **self.counts, "units": units}
 
     def _answer(self, report: Report) -> None:
@@ -102,18 +129,35 @@ class Bridge:
             self.counts["repeated_reports"] += 1
             return
         self._last_slot = report.slot
+        allocation, learning_blocks = self._ask(report)
         try:
-            allocation, learning_blocks = self._controller.allocate(report, None)
-        except ReportError as error:
-            allocation, learning_blocks = None, 0
-            self.counts["refused_reports"] += 1
-            log.warning("report_refused", {"slot": report.slot, "reason": error})
-        try:
-            if allocation is not None and not self._dry_run:
+            if allocation is not None and self._dry_run:
+                self._propose(allocation)
+            elif allocation is not None:
+                self._before_change()
                 self.changed = True
                 self._testbed.apply(allocation, learning_blocks)
         finally:
             self._account(report, allocation)
+
+    def _ask(self, report: Report) -> tuple[Any, int]:
+        try:
+            if (spec := self._testbed.spec) is not self._spec:
+                self._list_units()
+                if spec != self._spec:
+                    self._controller.reopen(spec)
+                    log.info("cell_reopened", {"units": len(self._sums)})
+                self._spec = spec
+            return self._controller.allocate(report, None)
+        except (ReportError, RefusedError) as error:
+            self.counts["refused_reports"] += 1
+            log.warning("report_refused", {"slot": report.slot, "reason": error})
+            return None, 0
+
+    def _list_units(self) -> None:
+        width = len(self._codec.allocation_columns)
+        names = self._codec.unit_names(self._testbed.spec)
+        self._sums = {name: self._sums.get(name) or Sums([0.0] * width, [0.0] * width) for name in names}
 
     def _account(self, report: Report, allocation: Any) -> None:
         """After the decision is on its way, since nothing here is urgent."""
@@ -129,12 +173,16 @@ class Bridge:
                 log.info("fallback_ended")
         self.counts["reports"] += 1
         self.counts["fallback_slots" if allocation is None else "decided"] += 1
-        for name, asked, applied in self._sums:
-            for index, amount in enumerate(getattr(report, f"applied_{name}")):
-                applied[index] += amount
+        for sums in self._sums.values():
+            sums.reports += 1
+            sums.decisions += allocation is not None
+        for column, name in enumerate(self._codec.allocation_columns):
+            for sums, amount in zip(self._sums.values(), getattr(report, f"applied_{name}")):
+                sums.applied[column] += amount
             if allocation is not None:
-                for index, amount in enumerate(getattr(allocation, name) if self._codec.allocation else allocation):
-                    asked[index] += amount
+                amounts = getattr(allocation, name) if self._codec.allocation else allocation
+                for sums, amount in zip(self._sums.values(), amounts):
+                    sums.asked[column] += amount
 
     def _restore(self) -> None:
         if self.changed:

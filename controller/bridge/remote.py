@@ -18,10 +18,16 @@ class Remote:
         """Raises RefusedError, unless the service is merely away: the cell is then opened when it comes."""
         self._client = Client(service, min(DEADLINE_SLOTS * spec.slot_seconds, LONGEST_DEADLINE_SECONDS))
         try:
+            self.reopen(spec)
+        except RefusedError:
+            self._client.close()
+            raise
+
+    def reopen(self, spec: CellSpec) -> None:
+        try:
             cell = self._client.open(spec)
         except RefusedError as error:
             if error.code is not StatusCode.UNAVAILABLE:
-                self._client.close()
                 raise
             log.warning("controller_away", {"reason": error})
             cell = self._client.open(spec, wait=False)

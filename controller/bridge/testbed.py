@@ -1,13 +1,14 @@
 """What a testbed plug-in implements. It is registered in the entry-point group `slotwise.testbeds`.
 
 The plug-in is a class that takes a `Description`. Building it and reading from it change nothing in the testbed,
-which is all that a dry run does. It raises InputError if the description can't work.
+which is all that a dry run does. It raises InputError if the description can't work. If its settings outlast a reboot
+of the bridge's machine, it has the attribute `outlasts_reboot = True`.
 """
 
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 from slotwise.controller.core.messages import Report
 from slotwise.controller.core.spec import CellSpec
@@ -27,13 +28,14 @@ class Description:
     table: Mapping[str, Any]
     source: str
     # The settings that `restore` puts back, as JSON values. Add them with `setdefault`: after a bridge was killed,
-    # this already holds what that one found.
+    # this already holds what that one found. Entries may be added, replaced or removed during `read`, but not edited.
     found: dict[str, Any] = field(default_factory=dict)
 
 
 class Testbed(Protocol):
     @property
-    def spec(self) -> CellSpec: ...
+    def spec(self) -> CellSpec:
+        """It may change when `read` returns a report, which then has its units. The cell is opened again."""
 
     def read(self) -> Report | None:
         """The next slot's report, with what was really in force; None if it did not come within WAIT_SECONDS."""
@@ -48,6 +50,14 @@ class Testbed(Protocol):
         """What was observed, by slice or service. A name that ends in `_total` counts from the start."""
 
     def close(self) -> None: ...
+
+
+@runtime_checkable
+class ScoresProposals(Protocol):
+    """A testbed that can tell what a decision would have done."""
+
+    def propose(self, allocation: Any, /) -> None:
+        """A dry run calls it in place of `apply`. It changes nothing, but later reports have it as applied."""
 
 
 class SlotClock:
