@@ -1,16 +1,27 @@
+import json
 import os
 import shutil
+import threading
+from contextlib import closing
 
 import pytest
 
+from slotwise.backends.testbeds.cgroup_files import PAGE_BYTES
+from slotwise.backends.testbeds.cgroup_service import Limit
 from slotwise.controller.errors import InputError
 from slotwise.controller.problems.edge.spec import EdgeAllocation
-from support.bridge import example, plug_in
+from support.bridge import RULE, example, plug_in
 from support.kernel import CGROUPS, CYCLE_SECONDS, bursty, own_cgroups, peak_reservation, running_in
 from support.needs import need
 from support.service import eventually
 
 MIB = 2**20
+# 60 ms of work, once a second.
+PULSES = """import time
+for _ in range(120):
+    began, end = time.monotonic(), time.process_time() + 0.06
+    while time.process_time() < end: pass
+    time.sleep(max(began + 1 - time.monotonic(), 0))"""
 BUSY = "import time\nend = time.monotonic() + 120\nwhile time.monotonic() < end: pass"
 
 
@@ -27,7 +38,7 @@ def allocation(cores, memory_bytes):
 def v1(tmp_path):
     need(os.access(CGROUPS / "cpu/cpu.cfs_quota_us", os.W_OK), "needs root and cgroup v1")
     root = tmp_path / "cgroups"
-    with own_cgroups(root, "a", "b"):
+    with own_cgroups(root, "a", "b", "b/inner"):
         yield root
 
 
@@ -36,7 +47,7 @@ def limits(root, name):
     return [int((root / file.partition(".")[0] / name / file).read_text()) for file in files]
 
 
-def test_a_bursty_load_gets_less_waste_than_a_peak_reservation_and_its_shortfall_is_reported(v1, start_bridge):
+def test_a_bursty_load_gets_less_waste_than_a_peak_reservation_and_its_throttling_is_reported(v1, start_bridge):
     found = [limits(v1, name) for name in "ab"]
     with running_in(v1, "a", bursty(120)), running_in(v1, "b", bursty(120)):
         bridge = start_bridge("cgroup", node(v1, "a"), "--embedded")
@@ -45,18 +56,68 @@ def test_a_bursty_load_gets_less_waste_than_a_peak_reservation_and_its_shortfall
         assert limits(v1, "b") == found[1]
         controlled = bridge.stop()["units"]["a"]
     assert controlled["cpu_waste_seconds_total"] < reserved["cpu_waste_seconds_total"]
-    assert controlled["cpu_shortfall_seconds_total"] > 0
+    assert controlled["cpu_throttled_seconds_total"] > 0
     assert controlled["cpu_used_seconds_total"] > 0.4 * reserved["cpu_used_seconds_total"]
     assert limits(v1, "a") == found[0]
 
 
-def test_a_throttled_service_demands_more_than_it_uses(v1):
+def readings(testbed, slots):
+    """Each slot's applied and demanded cores, after one to settle in."""
+    reports = [eventually(testbed.read, pause=0) for _ in range(1 + slots)][1:]
+    return [report.applied_cpu_cores[0] for report in reports], [report.demand_cpu_cores[0] for report in reports]
+
+
+def test_a_starved_service_demands_up_to_twice_what_it_got(v1):
     testbed = plug_in("cgroup", node(v1, "a", slot_seconds=1))
-    testbed.apply(allocation([0.05], [0.0]), 0)
+    testbed.apply(allocation([0.02], [0.0]), 0)
     with running_in(v1, "a", BUSY):
-        report = eventually(testbed.read, pause=0)
-    assert report.applied_cpu_cores == (0.05,)
-    assert report.demand_cpu_cores[0] > 0.2 > testbed.figures()["cpu_used_seconds_total"][0]
+        applied, demand = readings(testbed, 3)
+    # The kernel's least quota is 1 ms, here of 25.
+    assert applied == [0.04] * 3
+    assert 0.06 < max(demand) < 0.12
+
+
+def test_a_service_that_is_throttled_and_still_gets_its_work_done_demands_what_it_uses(v1):
+    testbed = plug_in("cgroup", node(v1, "a", slot_seconds=1))
+    testbed.apply(allocation([0.15], [0.0]), 0)
+    with running_in(v1, "a", PULSES):
+        _, demand = readings(testbed, 4)
+    figures = testbed.figures()
+    assert sum(demand) / 4 == pytest.approx(0.06, abs=0.02)
+    assert figures["cpu_throttled_seconds_total"][0] > 0.05 > figures["cpu_shortfall_seconds_total"][0]
+
+
+@pytest.mark.parametrize(("service", "limited", "quota"), [("b/inner", "b", 1000), ("b", "b/inner", 12_500)])
+def test_starvation_by_a_parents_or_a_childs_limit_is_seen_and_named(v1, caplog, service, limited, quota):
+    (v1 / "cpu" / limited / "cpu.cfs_period_us").write_text("50000")
+    (v1 / "cpu" / limited / "cpu.cfs_quota_us").write_text("2000")
+    testbed = plug_in("cgroup", node(v1, service, slot_seconds=1))
+    testbed.apply(allocation([0.5], [0.0]), 0)
+    assert limits(v1, service)[0] == quota
+    if limited == "b":
+        testbed.restore()
+    with running_in(v1, "b/inner", BUSY):
+        applied, demand = readings(testbed, 3)
+    assert max(wanted / had for had, wanted in zip(applied, demand)) > 1.5
+    assert {"cgroup": service, "limit_of": limited} in [record.args for record in caplog.records]
+
+
+def test_on_v1_a_quota_is_never_set_below_a_childs_which_the_kernel_would_refuse(v1):
+    (v1 / "cpu/b/inner/cpu.cfs_quota_us").write_text("5000")
+    testbed = plug_in("cgroup", node(v1, "b"))
+    testbed.apply(allocation([0.05], [0.0]), 0)
+    assert limits(v1, "b")[0] == 5000
+
+
+def test_a_dry_run_scores_the_sizes_that_it_proposes_and_changes_nothing(v1, start_bridge):
+    found = limits(v1, "a")
+    with running_in(v1, "a", PULSES):
+        summary = start_bridge("cgroup", node(v1, "a"), *RULE, "--dry-run", "--seconds=3").process.communicate()[0]
+    figures = json.loads(summary)["units"]["a"]
+    # With no limit it has both cores, and would waste six core-seconds.
+    assert figures["applied_cpu_cores"] == pytest.approx(figures["asked_cpu_cores"], abs=0.25)
+    assert figures["cpu_waste_seconds_total"] < 3 and figures["cpu_shortfall_seconds_total"] > 0
+    assert limits(v1, "a") == found
 
 
 def test_a_service_outlives_a_decision_of_no_memory_and_can_still_grow(v1, caplog):
@@ -110,26 +171,74 @@ def test_on_v2_it_writes_cpu_max_and_memory_high_and_nothing_else_and_restores_t
     found, testbed = contents(v2), on_v2(v2)
     eventually(testbed.read)
     testbed.apply(allocation([0.5, 0.001], [1024.0 * MIB, 1.0]), 0)
+    eventually(lambda: contents(v2)["system.slice/inference.service/memory.high"] not in ("max", ""))
     assert dict(contents(v2).items() - found.items()) == {
         "system.slice/nginx.service/cpu.max": "50000 100000",
         "system.slice/nginx.service/memory.high": str(1024 * MIB),
         "system.slice/inference.service/cpu.max": "1000 100000",
         "system.slice/inference.service/memory.high": str((400 + 50 + 16) * MIB),
     }
-    assert eventually(testbed.read).applied_memory_bytes == (1024 * MIB, 466 * MIB)
+    assert eventually(testbed.read).applied_memory_bytes == [1024 * MIB, 466 * MIB]
     testbed.restore()
     assert contents(v2) == found
 
 
-def test_on_v2_demand_is_use_plus_throttling_and_a_limit_set_by_another_is_reported(v2):
+def test_a_limit_set_by_another_is_reported_and_what_is_read_again_under_a_memory_limit_is_demand(v2):
     testbed, folder = on_v2(v2), v2 / "system.slice/nginx.service"
-    (folder / "cpu.stat").write_text("usage_usec 1010000\nthrottled_usec 30000\n")
     (folder / "cpu.max").write_text("20000 100000\n")
-    report, figures = eventually(testbed.read), testbed.figures()
-    assert report.applied_cpu_cores == (0.2, 64)
-    assert report.demand_cpu_cores[0] > 0 == report.demand_cpu_cores[1]
-    assert report.demand_memory_bytes[0] == (400 + 100 + 32) * MIB
-    assert [figures[f"cpu_{name}_seconds_total"][0] for name in ("used", "shortfall")] == pytest.approx([0.01, 0.03])
+    (folder / "memory.high").write_text(f"{500 * MIB}\n")
+    (folder / "memory.stat").write_text(
+        f"inactive_file {100 * MIB}\nworkingset_refault_file {80 * MIB // PAGE_BYTES}\n"
+    )
+    report = eventually(testbed.read)
+    assert report.applied_cpu_cores == [0.2, 64]
+    assert report.demand_memory_bytes == [(480 + 120 + 32) * MIB, (400 + 100 + 32) * MIB]
+
+
+def test_a_write_that_reclaims_holds_up_neither_the_slot_nor_a_raise(v2, monkeypatch):
+    testbed, reclaimed, write = on_v2(v2), threading.Event(), Limit._write
+    high = v2 / "system.slice/nginx.service/memory.high"
+
+    def write_and_reclaim(limit, text):
+        write(limit, text)
+        assert text != str(466 * MIB) or reclaimed.wait(60)
+
+    monkeypatch.setattr(Limit, "_write", write_and_reclaim)
+    testbed.apply(allocation([0.5, 0.5], [0.0, 1024.0 * MIB]), 0)
+    eventually(lambda: high.read_text() == str(466 * MIB))
+    testbed.apply(allocation([0.5, 0.5], [1024.0 * MIB] * 2), 0)
+    assert high.read_text() == str(1024 * MIB)
+    reclaimed.set()
+    testbed.restore()
+    assert high.read_text() == "max"
+
+
+@pytest.mark.parametrize("by", ["path", "pattern", "command"])
+def test_a_recreated_container_is_followed_and_gets_back_its_own_limit(v2, by):
+    old, new = v2 / "docker-1.scope", v2 / ("docker-1.scope" if by == "path" else "docker-2.scope")
+    (v2 / "system.slice/nginx.service").rename(old)
+    service = {"name": "web", "cgroup": old.name if by == "path" else "docker-*.scope"}
+    if by == "command":
+        shutil.copytree(old, v2 / "docker-9.scope")
+        (v2 / "id").write_text("1\n")
+        service["id_command"] = ["cat", str(v2 / "id")]
+    with closing(on_v2(v2, services=[service])) as testbed:
+        testbed.apply(allocation([0.5], [1024.0 * MIB]), 0)
+        shutil.rmtree(old)
+        (v2 / "system.slice/other.service").rename(new)
+        (new / "cpu.max").write_text("70000 100000")
+        (v2 / "id").write_text("2\n")
+        eventually(lambda: eventually(testbed.read).applied_cpu_cores == [0.7])
+        testbed.apply(allocation([0.25], [1024.0 * MIB]), 0)
+        assert (new / "cpu.max").read_text() == "25000 100000"
+        testbed.restore()
+    assert (new / "cpu.max").read_text() == "70000 100000"
+
+
+def test_it_sends_no_learning_traffic_and_what_it_does_not_manage_counts_in_no_figure(v2):
+    testbed = on_v2(v2, manages_memory=False)
+    assert testbed.spec.learning_out_of_band and testbed.spec.unmanaged == ("memory", "bandwidth")
+    assert all(name.startswith("cpu_") for name in testbed.figures())
 
 
 def test_an_idle_service_keeps_a_tenth_of_a_core_unless_the_node_is_too_small(v2):
@@ -139,7 +248,7 @@ def test_an_idle_service_keeps_a_tenth_of_a_core_unless_the_node_is_too_small(v2
 def test_a_service_whose_cgroup_has_gone_does_not_stop_the_others(v2):
     testbed = on_v2(v2)
     shutil.rmtree(v2 / "system.slice/nginx.service")
-    assert eventually(testbed.read).demand_memory_bytes == (0, 532 * MIB)
+    assert eventually(testbed.read).demand_memory_bytes == [0, 532 * MIB]
     testbed.apply(allocation([0.5, 0.25], [0.0, 0.0]), 0)
     assert contents(v2)["system.slice/inference.service/cpu.max"] == "25000 100000"
     assert not (v2 / "system.slice/nginx.service").exists()
@@ -147,10 +256,10 @@ def test_a_service_whose_cgroup_has_gone_does_not_stop_the_others(v2):
 
 def test_a_cgroup_that_loses_one_controller_stops_nothing_and_has_the_others_limit_restored(v2):
     testbed, (nginx, inference) = on_v2(v2), (v2 / f"system.slice/{name}.service" for name in ("nginx", "inference"))
-    testbed.apply(allocation([0.5, 0.25], [0.0, 0.0]), 0)
+    testbed.apply(allocation([0.5, 0.25], [1024.0 * MIB] * 2), 0)
     (nginx / "cpu.max").unlink()
     (nginx / "cpu.stat").write_text("usage_usec 1000000\nuser_usec 900000\nsystem_usec 100000\n")
-    assert eventually(testbed.read).demand_memory_bytes == (0, 532 * MIB)
+    assert eventually(testbed.read).demand_memory_bytes == [0, 532 * MIB]
     (inference / "memory.high").unlink()
     testbed.restore()
     assert ((nginx / "memory.high").read_text(), (inference / "cpu.max").read_text()) == ("max", "max 100000")
@@ -163,7 +272,8 @@ def test_a_cgroup_that_loses_one_controller_stops_nothing_and_has_the_others_lim
         (["system.slice/../.."], "below the root"),
         (["system.slice", "/system.slice/nginx.service"], "none inside another"),
         (["system.slice/nginx.service", "system.slice/nginx.service/"], "a cgroup of its own"),
-        (["system.slice/ngnix.service"], "ngnix.service/cpu.max: No such file"),
+        (["system.slice/*.service"], "3 cgroups match"),
+        (["system.slice/ngnix.service"], "ngnix.service: No such file"),
     ],
 )
 def test_a_cgroup_that_it_should_not_or_cannot_touch_is_refused(v2, cgroups, reason):
