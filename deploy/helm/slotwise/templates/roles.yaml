@@ -2,17 +2,13 @@
 {{- $release := include "slotwise.name" . }}
 {{- $tls := .Values.secrets.tls | default (printf "%s-tls" $release) }}
 {{- $tokens := .Values.secrets.tokens | default (printf "%s-tokens" $release) }}
-{{- range $role := list "controller" "learner" }}
+{{- range $role := ternary (list "controller" "learner") (list) (ne (toString .Values.controllers) "false") }}
 {{- $values := index $.Values $role }}
 {{- $name := printf "%s-%s" $release $role }}
 {{- $decides := eq $role "controller" }}
 {{- $grpc := ternary 50051 50052 $decides }}
 {{- $http := ternary 9464 9465 $decides }}
-{{- range $key := list "token" "admin_token" "learner_token" "llm_api_key" }}
-{{- if hasKey $values.settings $key }}
-{{- fail (printf "%s.settings.%s would be readable in a ConfigMap; put it in the Secret %s" $role $key $tokens) }}
-{{- end }}
-{{- end }}
+{{- include "slotwise.noSecrets" (dict "role" $role "values" $values "tokens" $tokens) }}
 ---
 apiVersion: v1
 kind: ConfigMap
@@ -58,25 +54,10 @@ spec:
         checksum/settings: {{ toToml $values.settings | sha256sum | quote }}
     spec:
       automountServiceAccountToken: false
-      # Kubernetes would otherwise set SLOTWISE_* variables of its own.
-      enableServiceLinks: false
-      terminationGracePeriodSeconds: 90
-      imagePullSecrets: {{ toJson $.Values.image.pullSecrets }}
-      nodeSelector: {{ toJson $values.nodeSelector }}
-      tolerations: {{ toJson $values.tolerations }}
-      affinity: {{ toJson $values.affinity }}
-      securityContext:
-        runAsNonRoot: true
-        runAsUser: 10001
-        runAsGroup: 10001
-        fsGroup: 10001
-        fsGroupChangePolicy: OnRootMismatch
-        seccompProfile: {type: RuntimeDefault}
+      {{- include "slotwise.pod" (dict "root" $ "values" $values) | nindent 6 }}
       containers:
         - name: {{ $role }}
-          image: "{{ required "set image.repository to where you pushed the image" $.Values.image.repository }}:{{ $.Values.image.tag | default $.Chart.AppVersion }}"
-          imagePullPolicy: {{ $.Values.image.pullPolicy }}
-          command: [slotwise]
+          {{- include "slotwise.container" (dict "root" $ "values" $values) | nindent 10 }}
           args:
             - {{ ternary "serve" "learner" $decides }}
             - --config=/run/slotwise/settings/settings.toml
@@ -110,23 +91,6 @@ spec:
           ports:
             - {name: grpc, containerPort: {{ $grpc }}}
             - {name: http, containerPort: {{ $http }}}
-          startupProbe:
-            httpGet: {path: /readyz, port: http}
-            periodSeconds: 2
-            failureThreshold: 150
-          readinessProbe:
-            httpGet: {path: /readyz, port: http}
-            periodSeconds: 5
-            timeoutSeconds: 3
-          livenessProbe:
-            httpGet: {path: /healthz, port: http}
-            periodSeconds: 10
-            timeoutSeconds: 5
-          resources: {{ toJson $values.resources }}
-          securityContext:
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities: {drop: [ALL]}
           volumeMounts:
             - {name: state, mountPath: /var/lib/slotwise}
             - {name: scratch, mountPath: /tmp}
@@ -144,13 +108,5 @@ spec:
         - name: tokens
           secret: {secretName: {{ $tokens }}, defaultMode: 288, items: [{key: tokens.toml, path: tokens.toml}]}
         {{- end }}
-  volumeClaimTemplates:
-    - metadata: {name: state}
-      spec:
-        accessModes: [ReadWriteOnce]
-        {{- with $values.storage.className }}
-        storageClassName: {{ . | quote }}
-        {{- end }}
-        resources:
-          requests: {storage: {{ $values.storage.size | quote }}}
+  {{- include "slotwise.claim" $values | nindent 2 }}
 {{- end }}

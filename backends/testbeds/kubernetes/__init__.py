@@ -1,0 +1,1 @@
+"""The testbed `kubernetes`: pods that are resized in place. Start at testbed.py."""
