@@ -24,7 +24,10 @@ def compile_into(folder: Path) -> None:
         Path("slotwise").symlink_to(ROOT)
         sources = [f"slotwise/{path}" for path in compiled.SOURCES.values()]
         group = f"slotwise.controller.{folder.name}.shared"
-        shared, *modules = mypycify([*MYPY.split(), *sources], opt_level="2", debug_level="0", group_name=group)
+        # The stub of the public import would draw in every other module.
+        Path("empty.pyi").touch()
+        options = [*MYPY.split(), "--shadow-file", "slotwise/controller/__init__.pyi", "empty.pyi"]
+        shared, *modules = mypycify([*options, *sources], opt_level="2", debug_level="0", group_name=group)
         # A fused multiply-add would round otherwise than the interpreter does. A new compiler may warn of new things.
         shared.extra_compile_args += ["-ffp-contract=off", "-Wno-error"]
         builder = build_ext(Distribution({"ext_modules": [shared, *modules]}))

@@ -17,8 +17,7 @@ import stable_baselines3
 
 from benchmarks import peers
 from benchmarks.service_load import TRAINED_UPDATES
-from slotwise.backends.policies.dqn_paper import SIZES
-from slotwise.backends.policies.network import Network, parameter_count
+from slotwise.backends.algorithms.network import Network, parameter_count
 from slotwise.controller import compiled
 from slotwise.controller.embedded import Embedded
 from slotwise.controller.lockstep import Lockstep
@@ -29,6 +28,7 @@ from slotwise.simulator.scenario import load_scenario
 from slotwise.simulator.slicing import SlicingScenario
 
 SLOTS = 16_000
+SIZES = (13, 64, 32, 3)
 
 
 def sized(count: int, blocks: int) -> SlicingScenario:

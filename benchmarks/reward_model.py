@@ -8,13 +8,14 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from slotwise.backends.rewards.reward_model import RewardModel
-from slotwise.controller.problems.wording import WORDINGS
+from slotwise.controller.core.plugins import installed, problem_type
+from slotwise.controller.core.problem import resolve
 
 OUTCOMES_A_LABEL = 200
 
 
 def measure(problem: str, labels: int, repeats: int) -> dict[str, object]:
-    rng, wording = np.random.default_rng(0), WORDINGS[problem]
+    rng, wording = np.random.default_rng(0), resolve(problem_type(problem).wording)
     outcomes = np.vstack([wording.probe(rng) for _ in range(labels // 4 + 1)])[:labels]
     outcomes *= rng.lognormal(0, 0.1, outcomes.shape).astype(np.float32)
     scores = np.resize([0.9, 0.1, 0.3, 0.7], labels) + rng.normal(0, 0.05, labels)
@@ -36,7 +37,7 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=5)
     given = parser.parse_args()
     threadpool_limits(1, "blas")
-    for problem in WORDINGS:
+    for problem in installed("problems"):
         for labels in given.labels:
             print(json.dumps(measure(problem, labels, given.repeats)), flush=True)
 

@@ -14,7 +14,7 @@ import gymnasium
 import stable_baselines3
 
 from benchmarks import peers
-from slotwise.backends.policies import dqn_paper_trainer as tuned
+from slotwise.backends.policies.papers import PAPER_DQN
 from slotwise.controller.lockstep import Lockstep
 from slotwise.controller.settings.backends import Backends
 from slotwise.simulator.gym import SlicingEnv
@@ -54,13 +54,13 @@ def theirs(every: int, seed: int) -> float:
         stable_baselines3,
         batch=8 * every,
         every=every,
-        env=gymnasium.wrappers.TransformReward(env, lambda qos: (qos - env.problem.blocks) * tuned.REWARD_SCALE),
+        env=gymnasium.wrappers.TransformReward(env, lambda qos: (qos - env.problem.blocks) * PAPER_DQN.reward_scale),
         seed=seed,
-        gamma=tuned.GAMMA,
-        learning_rate=tuned.FIRST_RATE,
+        gamma=PAPER_DQN.gamma,
+        learning_rate=PAPER_DQN.first_learning_rate,
         target_update_interval=800,
         exploration_fraction=8000 / MOST_SLOTS,
-        exploration_final_eps=tuned.LAST_EPSILON,
+        exploration_final_eps=PAPER_DQN.last_epsilon,
     )
     began = time.perf_counter()
     model.learn(MOST_SLOTS, lambda *_: bool(model.num_timesteps % SECOND_SLOTS) or not goal.reached(env.world))

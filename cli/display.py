@@ -1,23 +1,16 @@
 """What a run shows in a terminal: its progress, and the summary table."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from itertools import product
 from typing import Any
 
 from rich.console import Console
 from rich.progress import Progress, TimeElapsedColumn
 from rich.table import Table
 
+# After the problem's own results.
 ROWS = {
-    "offered": "packets offered",
-    "served": "packets served",
-    "lost": "packets lost",
-    "queued": "packets queued at the end",
-    "qos_loss": "weighted QoS lost",
-    "qos_loss_per_second": "weighted QoS lost a second",
-    "shortfall": "shortfall (share of demand)",
-    "waste": "waste (share of demand)",
-    "violations": "steps outside the limits (share)",
     "samples_forwarded": "samples forwarded",
     "learning_blocks": "blocks paid for learning",
     "updates": "learner updates",
@@ -45,8 +38,19 @@ def number(value: float) -> str:
     return f"{value:,.0f}" if value == round(value) or abs(value) >= 1000 else f"{value:.4g}"
 
 
+def numbers(figures: Mapping[str, Any]) -> list[str]:
+    return [key for key, value in figures.items() if not isinstance(value, Mapping)]
+
+
+def breakdown(figures: Mapping[str, Any]) -> str:
+    """The key under which a world gives figures by name, such as `slices`; empty if it gives none."""
+    return next((key for key, value in figures.items() if isinstance(value, Mapping)), "")
+
+
 def show_summary(summary: dict[str, Any]) -> None:
-    table = Table("", box=None, pad_edge=False)
+    from slotwise.controller.core.plugins import problem_type
+
+    table, kind = Table("", box=None, pad_edge=False), problem_type(summary["problem"])
     parts = [summary["total"], summary["tail"]]
     titles = ["whole run", "last quarter"]
     if rule := summary.get("rule"):
@@ -54,12 +58,12 @@ def show_summary(summary: dict[str, Any]) -> None:
         titles += ["rule: whole", "rule: last"]
     for title in titles:
         table.add_column(title, justify="right")
-    for key, label in ROWS.items():
+    for key, label in ((kind.results or {key: key for key in numbers(parts[0])}) | ROWS).items():
         if key in parts[0] and (key != "llm_calls" or parts[0][key]):
             table.add_row(label, *(number(part[key]) for part in parts))
-    for name in parts[0].get("slices", ()):
-        table.add_row(f"packets lost in {name}", *(number(part["slices"][name]["lost"]) for part in parts))
-
+    group = breakdown(parts[0])
+    for name, (key, label) in product(parts[0].get(group, ()), kind.breakdown.items()):
+        table.add_row(f"{name}: {label}", *(number(part[group][name][key]) for part in parts))
     screen = console()
     screen.print(f"policy {summary['policy']}, plane {summary['plane']}, reward {summary['reward']}")
     screen.print(table)

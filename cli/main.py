@@ -6,10 +6,19 @@ import signal
 import sys
 from importlib import import_module
 from io import TextIOWrapper
+from typing import Annotated
 
 import typer
 
 from slotwise.cli import commands
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"slotwise {version('slotwise')}")
+        raise typer.Exit
 
 
 def build_app() -> typer.Typer:
@@ -20,6 +29,13 @@ def build_app() -> typer.Typer:
         pretty_exceptions_enable=False,
         rich_markup_mode=None,
     )
+
+    @app.callback()
+    def common(
+        version: Annotated[bool, typer.Option("--version", help="Show the release.", callback=_show_version)] = False,
+    ) -> None:
+        pass
+
     for module in pkgutil.iter_modules(commands.__path__):
         app.command(module.name)(import_module(f"{commands.__name__}.{module.name}").command)
     return app

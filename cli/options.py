@@ -14,6 +14,10 @@ Traces = Annotated[
     list[Path] | None,
     Option("--trace", help="Recorded traffic or demand: one file a slice or service, in order."),
 ]
+Columns = Annotated[
+    list[str] | None,
+    Option(help="What a table's columns are, as in time=Time,cpu=avg_cpu:cores. Once, or once for each file."),
+]
 Json = Annotated[bool, Option("--json", help="Print one JSON object instead of a table.")]
 Config = Annotated[Path | None, Option(help="A TOML file of settings. Flags and SLOTWISE_* variables override it.")]
 
@@ -21,7 +25,8 @@ Policy = Annotated[
     str | None,
     Option(
         help="Slicing: dqn (default), dqn-paper, rule, fixed, random. "
-        "Edge: sac (default), sac-paper, rule, percentile, bayes, random."
+        "Quota: dqn (default), sac, rule. Edge: sac (default), sac-paper, rule, percentile, bayes, random. "
+        "Any problem: onnx:FILE."
     ),
 ]
 Plane = Annotated[str | None, Option(help="Who pays for learning: spare (default), dynamic, static:K, out-of-band.")]

@@ -102,5 +102,5 @@ def _rows(spec: CellSpec, before: LogRecord, after: LogRecord, text: Callable[[s
         for prefix, message in (("before", before.report), ("decided", decision), ("after", after.report))
         for field, values in getattr(message, spec.problem).ListFields()
     }
-    for unit, *values in zip(CODECS[spec.problem].unit_names(spec), *columns.values()):
+    for unit, *values in zip(spec.unit_names, *columns.values()):
         yield {**envelope, "unit": text(unit), **dict(zip(columns, values))}

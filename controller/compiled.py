@@ -13,13 +13,23 @@ from importlib.util import spec_from_file_location
 from pathlib import Path
 
 PACKAGES = {
-    "controller.core": ("cell", "columns", "experience", "messages", "safety", "sequence"),
+    "controller.core": ("agent", "cell", "columns", "experience", "messages", "safety", "sequence"),
     "controller.problems.edge": ("forecast", "history", "losses", "node", "observation", "problem"),
-    "controller.problems.slicing": ("estimators", "link", "observation", "outcome", "paper", "problem", "rule"),
+    "controller.problems.slicing": (
+        "encodings",
+        "estimators",
+        "link",
+        "observation",
+        "outcome",
+        "problem",
+        "response",
+        "rule",
+    ),
     "controller.service": ("answers", "served"),
     "controller.transport": ("wire",),
-    "backends.planes": ("dynamic", "early_rejection", "out_of_band", "spare", "static"),
-    "backends.policies": ("dqn", "dqn_paper", "network"),
+    "backends.planes": ("dynamic", "fixed", "spare"),
+    "backends.algorithms": ("actors", "agents", "network"),
+    "backends.policies": ("dqn",),
 }
 # Each module's name, and its file within the namespace.
 SOURCES = {

@@ -4,8 +4,7 @@ import random
 import sys
 import time
 
-from slotwise.controller.client.client import Client
-from slotwise.controller.problems.slicing.spec import SliceSpec, SlicingReport, SlicingSpec
+from slotwise.controller import Client, SliceSpec, SlicingReport, SlicingSpec
 
 slices = [SliceSpec(name="video"), SliceSpec(name="control", weight=4, deadline_slots=5, keeps_late=True)]
 spec = SlicingSpec(cell_id="python-example", slot_seconds=0.01, blocks=20, block_bytes=1000, slices=slices)

@@ -1,15 +1,13 @@
 """The controller inside your own program, with no gRPC, socket or other process: python examples/embedded.py
 
 The learner takes its turn inside `decide`, so this suits a simulator, which can wait. For a live cell, use
-slotwise.controller.embedded.Embedded in the same way; its learner is a process of its own.
+`Embedded` in the same way; its learner is a process of its own.
 """
 
 import random
 from contextlib import closing
 
-from slotwise.controller.lockstep import Lockstep
-from slotwise.controller.problems.slicing.spec import SliceSpec, SlicingReport, SlicingSpec
-from slotwise.controller.settings.backends import Backends
+from slotwise.controller import Backends, Lockstep, SliceSpec, SlicingReport, SlicingSpec
 
 slices = [SliceSpec(name="video"), SliceSpec(name="control", weight=4, deadline_slots=5, keeps_late=True)]
 spec = SlicingSpec(cell_id="embedded-example", blocks=20, block_bytes=1000, slices=slices)

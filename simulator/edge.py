@@ -101,6 +101,10 @@ class EdgeWorld:
             report.next_cpu_cores, report.next_memory_bytes, report.next_bandwidth_bps = self._coming[-1]
         return report
 
+    def reward(self, problem: Any, before: Any, after: Any) -> float:
+        """For Gymnasium: eq. 12, as a mean over the services."""
+        return float(problem.formula(problem.outcomes(before, after)).mean())
+
     def counts(self) -> Counts:
         return self._ledger.counts()
 

@@ -2,15 +2,12 @@
 
 from importlib.resources import files
 from pathlib import Path
-from typing import Any
 
+from slotwise.controller.core.plugins import installed, problem_type
+from slotwise.controller.core.problem import resolve
 from slotwise.controller.errors import InputError, validated
 from slotwise.controller.settings.toml import read_toml
-from slotwise.simulator.edge import EdgeScenario
-from slotwise.simulator.slicing import SlicingScenario
 from slotwise.simulator.world import Scenario
-
-MODELS: dict[str, Any] = {"slicing": SlicingScenario, "edge": EdgeScenario}
 
 
 def bundled() -> dict[str, Path]:
@@ -25,7 +22,9 @@ def load_scenario(name: str) -> Scenario:
         raise InputError(f"no scenario {name!r}: give a TOML file, or one of {', '.join(bundled())}")
     table = read_toml(path)
     problem = table.pop("problem", None)
-    if not isinstance(problem, str) or problem.lower() not in MODELS:
-        raise InputError(f"{path}: problem: must be {' or '.join(map(repr, MODELS))}; got {problem!r}")
-    scenario: Scenario = validated(MODELS[problem.lower()], {"cell_id": path.stem[:64], **table}, str(path))
+    known = sorted(name for name in installed("problems") if problem_type(name).scenario)
+    if not isinstance(problem, str) or problem.lower() not in known:
+        raise InputError(f"{path}: problem: must be {' or '.join(map(repr, known))}; got {problem!r}")
+    model = resolve(problem_type(problem.lower()).scenario)
+    scenario: Scenario = validated(model, {"cell_id": path.stem[:64], **table}, str(path))
     return scenario

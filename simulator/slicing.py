@@ -78,6 +78,7 @@ class SlicingWorld:
                 sources.append(on_off_arrivals(part.traffic, scenario.slot_seconds, rng))
             channels.append(efficiencies(part.channel, rngs[2 * index + 1]) if part.channel else repeat(1.0))
         self._slots = zip(zip(*sources), zip(*channels))
+        self._delivered = 0.0
         self._fades = any(part.channel for part in scenario.slices)
         # The part of a packet that each slice has sent already.
         self._begun = [0.0] * len(scenario.slices)
@@ -108,6 +109,15 @@ class SlicingWorld:
         report = self.link.step(slot, arrivals, allocation, capacities, channel)
         report.learning_blocks = learning_blocks
         return report
+
+    def reward(self, problem: object, before: object, after: object) -> float:
+        """For Gymnasium, eq. 4: the weighted QoS delivered since the last call, from each packet's true latency."""
+        parts = zip(self.spec.slices, self.link.queues)
+        earlier, self._delivered = (
+            self._delivered,
+            sum(part.weight * (its.served + its.lost - its.qos_lost) for part, its in parts),
+        )
+        return self._delivered - earlier
 
     def counts(self) -> Counts:
         return {

@@ -1,1 +1,1 @@
-"""Policies. A module that imports torch ends in `_trainer`, or is `torch_network`, and loads in the learner only."""
+"""Policies. A module that imports torch ends in `_trainer`, and loads in the learner only."""

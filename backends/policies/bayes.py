@@ -26,7 +26,7 @@ GREATEST_MULTIPLE = 3.0
 class Bayes:
     layout = Layout(observation=0, action=3, units=1, outcome=len(COLUMNS), follow_up=0)
     horizon_slots = 0
-    guarded = False
+    baseline = True
 
     def __init__(self, context: Context[Edge]) -> None:
         if context.argument not in ("", "relative"):
@@ -48,9 +48,6 @@ class Bayes:
             points = self._points[self._rng.integers(SUGGESTIONS if explore else 1, size=len(level))]
         scale = GREATEST_MULTIPLE * np.maximum(level, node.least) if self._relative else 1.0
         return Proposal(node.within(points * scale, blocks), scale)
-
-    def usefulness(self, steps: Sequence[Step[EdgeObservation, EdgeAllocation]]) -> float:
-        return 1.0
 
     def sample(self, steps: Sequence[Step[EdgeObservation, EdgeAllocation]]) -> list[list[float]]:
         step = steps[0]

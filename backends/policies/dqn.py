@@ -11,7 +11,7 @@ from typing import Any, ClassVar, Final
 
 from mypy_extensions import mypyc_attr
 
-from slotwise.backends.policies.network import Network
+from slotwise.backends.algorithms.network import Network
 from slotwise.controller.core.messages import Arrays, Proposal, Step
 from slotwise.controller.core.plugins import Context, Trainer
 from slotwise.controller.core.samples import Layout
@@ -40,7 +40,6 @@ BUSY_PACE: Final = 1 / 256
 BUSY_POWER: Final = 6.0
 # The network is not used until it has had this many updates.
 FIRST_UPDATES: Final = 400
-LOSSY_USEFULNESS: Final = 8.0
 
 
 @mypyc_attr(allow_interpreted_subclasses=True)
@@ -48,7 +47,6 @@ class Dqn:
     layout: ClassVar[Layout] = Layout(
         observation=SIZES[0], action=0, units=1, outcome=len(COLUMNS), follow_up=len(HINDSIGHT)
     )
-    guarded = True
 
     def __init__(self, context: Context[Slicing]) -> None:
         spec = context.problem.spec
@@ -68,6 +66,10 @@ class Dqn:
             (0.0, 0.0) if grace is None else (2 / (1 + grace), 1 / (1 + max(grace - delay, 0)))
             for grace in [part.grace_slots for part in spec.slices]
         ]
+
+    @property
+    def is_rule(self) -> bool:
+        return self._network is None
 
     def act(self, observation: SlicingObservation, blocks: int, explore: bool) -> Proposal[Blocks]:
         slices, scheduler = observation.slices, self._scheduler
@@ -131,10 +133,6 @@ class Dqn:
             closeness,
             price_feature(math.log(price + LEAST_PRICE)),
         ]
-
-    def usefulness(self, steps: Steps) -> float:
-        """Rare slots that lost QoS decide the headroom, so they count for more."""
-        return LOSSY_USEFULNESS if steps[0].after.qos_lost or steps[1].after.qos_lost else 1.0
 
     def sample(self, steps: Steps) -> list[list[float]]:
         """A row for each slice that had a choice to make; in a quiet slot, one for the slice nearest to having one."""

@@ -7,8 +7,8 @@ idle blocks stands for what comes after.
 import numpy as np
 import torch
 
+from slotwise.backends.algorithms.torch_network import TorchNetwork, tensor
 from slotwise.backends.policies.dqn import GREATEST_PRICE, LEAST_PRICE, LEVELS, SIZES, price_feature
-from slotwise.backends.policies.torch_network import TorchNetwork, tensor
 from slotwise.controller.core.messages import Arrays, Floats
 from slotwise.controller.core.samples import Batches
 from slotwise.controller.problems.slicing.outcome import COLUMNS

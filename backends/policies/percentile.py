@@ -10,6 +10,8 @@ from slotwise.controller.problems.edge.vpa import MARGIN, Autoscaler
 
 
 class Percentile:
+    baseline = True
+
     def __init__(self, context: Context[Edge]) -> None:
         problem = context.problem
         self._node = problem.node

@@ -9,6 +9,8 @@ from slotwise.controller.problems.edge.spec import EdgeAllocation
 
 
 class RandomShares:
+    baseline = True
+
     def __init__(self, context: Context[Edge]) -> None:
         self._node = context.problem.node
         self._parts = np.ones(len(context.problem.units) + 1)

@@ -1,4 +1,4 @@
-"""The policy `rule`: the problem's own plain rule, for either problem."""
+"""The policy `rule`: the problem's own plain rule, for any problem."""
 
 from typing import Any
 
@@ -8,6 +8,8 @@ from slotwise.controller.core.problem import AnyProblem
 
 
 class Rule:
+    baseline = True
+
     def __init__(self, context: Context[AnyProblem]) -> None:
         self._problem = context.problem
 

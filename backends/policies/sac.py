@@ -9,7 +9,7 @@ from functools import partial
 
 import numpy as np
 
-from slotwise.backends.policies.network import Network
+from slotwise.backends.algorithms.network import Network
 from slotwise.backends.policies.sac_actor import ACTIONS, Preset, Slope, log_deviation
 from slotwise.controller.core.messages import Arrays, Floats, Proposal, Step
 from slotwise.controller.core.plugins import Context, Trainer
@@ -38,7 +38,6 @@ _PROBES = np.exp(PROBE * (np.eye(ACTIONS + 1, ACTIONS, -1, np.float32)[:, None] 
 
 class Sac:
     horizon_slots = 0
-    guarded = True
 
     def __init__(self, context: Context[Edge]) -> None:
         self._problem = problem = context.problem
@@ -100,9 +99,6 @@ class Sac:
             actions = np.where(slack, tried, actions)
         allocation = problem.divide(observation, self._scaled(wanted, actions).ravel().tolist(), blocks)
         return Proposal(allocation, (state, rule, actions))
-
-    def usefulness(self, steps: Sequence[Step[EdgeObservation, EdgeAllocation]]) -> float:
-        return 1.0
 
     def sample(self, steps: Sequence[Step[EdgeObservation, EdgeAllocation]]) -> list[list[float]]:
         step = steps[0]

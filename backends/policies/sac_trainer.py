@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from slotwise.backends.algorithms.torch_network import TorchNetwork
 from slotwise.backends.policies.sac_actor import (
     ACTIONS,
     LOG_DEVIATION_MIDDLE,
@@ -18,7 +19,6 @@ from slotwise.backends.policies.sac_actor import (
     Slope,
     output_for,
 )
-from slotwise.backends.policies.torch_network import TorchNetwork
 from slotwise.controller.core.messages import Arrays, Floats
 from slotwise.controller.core.samples import Batches, Scorer
 
@@ -122,7 +122,7 @@ class SoftActorCritic:
         lesser = np.empty_like(values)
         lesser[0] = values[0] <= values[1]
         lesser[1] = 1 - lesser[0]
-        first, second = self.critics.input_slope(torch.from_numpy(lesser)).numpy()[..., -ACTIONS:]
+        first, second = self.critics.input_gradient(torch.from_numpy(lesser)).numpy()[..., -ACTIONS:]
         slope: Floats = (first + second) * self._preset.action_gain
         if pull := self._preset.first_pull:
             slope -= pull * 0.5 ** (self._updates / PULL_HALF_LIFE_UPDATES) * actions

@@ -15,6 +15,8 @@ from slotwise.controller.problems.slicing.rule import apportion
 class FixedSplit:
     """Equal shares, or those that follow the name, as in `fixed:6/9`."""
 
+    baseline = True
+
     def __init__(self, context: Context[Slicing]) -> None:
         count, argument = len(context.problem.units), context.argument
         shares = argument.split("/") if argument else ["1"] * count
@@ -30,6 +32,8 @@ class FixedSplit:
 
 class RandomSplit:
     """Every way to divide the blocks is equally likely."""
+
+    baseline = True
 
     def __init__(self, context: Context[Slicing]) -> None:
         self._cuts = len(context.problem.units) - 1

@@ -18,8 +18,9 @@ from slotwise.backends.rewards.endpoint import Endpoint, OutageError, Reply
 from slotwise.backends.rewards.label_store import DROPPED, RETRACTED, SAMPLE, TEST, Asker, LabelStore
 from slotwise.backends.rewards.prompt import TOP_SCORE, Prompt
 from slotwise.controller.core.messages import Floats
+from slotwise.controller.core.plugins import problem_type
+from slotwise.controller.core.problem import resolve
 from slotwise.controller.logs import log
-from slotwise.controller.problems.wording import WORDINGS
 from slotwise.controller.settings.backends import Backends
 
 T = TypeVar("T")
@@ -57,7 +58,7 @@ class Pair:
 
 class Judge:
     def __init__(self, problem: str, settings: Backends, endpoint: Endpoint, store: LabelStore) -> None:
-        self.wording = WORDINGS[problem]
+        self.wording = resolve(problem_type(problem).wording)
         self.endpoint = endpoint
         self.store = store
         self.trusted = False

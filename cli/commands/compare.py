@@ -19,6 +19,7 @@ def command(
     seed: options.FirstSeed = None,
     slots: options.Slots = None,
     trace: options.Traces = None,
+    columns: options.Columns = None,
     out: options.Out = None,
     jobs: options.Jobs = None,
     ray: options.Ray = None,
@@ -33,6 +34,7 @@ def command(
     from slotwise.controller.errors import needs_extra
     from slotwise.controller.settings.backends import Backends
     from slotwise.simulator.scenario import load_scenario
+    from slotwise.simulator.traces.columns import with_columns
 
     with needs_extra("reports", "`slotwise compare`"):
         from slotwise.cli.experiments.comparison import page
@@ -43,7 +45,7 @@ def command(
         from slotwise.cli.reports.publish import publish
 
     shared = load_settings(Backends, config, seed=seed, llm_url=llm_url, llm_model=llm_model, intent=intent)
-    described, traces = load_scenario(scenario), tuple(path.absolute() for path in trace or ())
+    described, traces = load_scenario(scenario), tuple(with_columns(trace or (), columns))
     world = described.world(shared.seed, traces)
     policies = names(policy or ()) or [policy_for(world.spec.problem, shared, only=True)]
     planes, rewards = names(plane or ()) or [shared.plane], names(reward or ()) or [shared.reward]

@@ -21,6 +21,7 @@ def command(
     seed: options.FirstSeed = None,
     slots: Annotated[int | None, Option(min=1000, help="How many slots in each run.")] = None,
     trace: options.Traces = None,
+    columns: options.Columns = None,
     out: options.Out = None,
     jobs: options.Jobs = None,
     ray: options.Ray = None,
@@ -34,6 +35,7 @@ def command(
     from slotwise.cli.settings import load_settings
     from slotwise.controller.errors import needs_extra
     from slotwise.controller.settings.backends import Backends
+    from slotwise.simulator.traces.columns import with_columns
 
     with needs_extra("reports", "`slotwise reproduce`"):
         from slotwise.cli.experiments.paper import Paper
@@ -45,7 +47,7 @@ def command(
 
     shared = load_settings(Backends, config, seed=seed, llm_url=llm_url, llm_model=llm_model, intent=intent)
     slots = slots or (paper.quick_slots if quick else paper.slots)
-    traces = tuple(path.absolute() for path in trace or ())
+    traces = tuple(with_columns(trace or (), columns))
     trials = paper.trials(shared, slots, seeds or (QUICK_SEEDS if quick else SEEDS), traces)
     if calls := sum(trial.slots for trial in trials if trial.backends.reward == "llm-direct"):
         console(stderr=True).print(f"The paper's method asks the LLM at every step: {calls:,} calls for these runs.")

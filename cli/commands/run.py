@@ -14,6 +14,7 @@ def command(
     slots: options.Slots = None,
     seed: options.Seed = None,
     trace: options.Traces = None,
+    columns: options.Columns = None,
     as_json: options.Json = False,
     config: options.Config = None,
     policy: options.Policy = None,
@@ -44,6 +45,7 @@ def command(
     from slotwise.controller.settings.backends import Backends
     from slotwise.controller.settings.network import ClientSettings
     from slotwise.simulator.scenario import load_scenario
+    from slotwise.simulator.traces.columns import with_columns
 
     chosen = {"policy": policy, "plane": plane, "reward": reward}
     chosen |= {"llm_url": llm_url, "llm_model": llm_model, "intent": intent}
@@ -58,8 +60,8 @@ def command(
             raise InputError("with --connect the policy is the service's; `slotwise export policy` saves it")
         service = load_settings(ClientSettings, config, connect=connect, tls_ca=tls_ca, insecure=insecure)
         backends = load_settings(Backends, seed=seed)
-    described = load_scenario(scenario)
-    world = described.world(backends.seed, trace or ())
+    described, traces = load_scenario(scenario), with_columns(trace or (), columns)
+    world = described.world(backends.seed, traces)
     for note in world.notes:
         console(stderr=True).print(note, soft_wrap=True)
     slots = slots or world.natural_slots
@@ -78,7 +80,7 @@ def command(
     if (not as_json if rule is None else rule) and summary["policy"] != "rule":
         with progress_bar("the rule, for comparison", slots) as advance:
             plain = Backends(policy="rule", seed=backends.seed)
-            beside = run_in_process(described.world(backends.seed, trace or ()), plain, slots, advance)
+            beside = run_in_process(described.world(backends.seed, traces), plain, slots, advance)
         summary["rule"] = {part: beside[part] for part in ("total", "tail")}
 
     del summary["history"]

@@ -38,7 +38,7 @@ def command(
             for each in units:
                 if each["name"] == name:
                     return each
-            raise InputError(f"no {codec.unit} is named {name!r}; there are: {', '.join(codec.unit_names(spec))}")
+            raise InputError(f"no {codec.unit} is named {name!r}; there are: {', '.join(spec.unit_names)}")
 
         for name in remove or ():
             units.remove(unit(name))
@@ -54,7 +54,7 @@ def command(
             raise InputError("cell_id: a cell can't be renamed; choose the cell to change with --cell")
         service.call(service.admin.UpdateCell, UpdateCellRequest(cell=write_spec(changed)))
     print(f"{spec.cell_id} is changed")
-    if (names := codec.unit_names(changed)) != codec.unit_names(spec):
+    if (names := changed.unit_names) != spec.unit_names:
         print(f"From now on its reports need a value for each of: {', '.join(names)}")
 
 

@@ -2,41 +2,15 @@
 
 from collections.abc import Sequence
 
-from slotwise.cli.experiments.estimates import CONFIDENCE, across, estimate, pick
+from slotwise.cli.display import breakdown, numbers
+from slotwise.cli.experiments.estimates import CONFIDENCE, Estimate, across, estimate, pick, rounded
 from slotwise.cli.experiments.grid import RULE
 from slotwise.cli.reports.page import Figure, Page, Table
 from slotwise.cli.reports.plots import bars, over_time, picture
 from slotwise.cli.runs import Runs, Summary
+from slotwise.controller.core.plugins import problem_type
 from slotwise.controller.settings.backends import Backends
 
-# The first of each problem ranks the policies.
-COLUMNS = {
-    "slicing": {
-        "qos_loss_per_second": "QoS lost a second",
-        "lost": "packets lost",
-        "samples_forwarded": "samples forwarded",
-        "learning_blocks": "blocks for learning",
-    },
-    "edge": {
-        "reward": "formula reward",
-        "shortfall": "shortfall",
-        "waste": "waste",
-        "violations": "violations",
-        "samples_forwarded": "samples forwarded",
-    },
-}
-CURVES = {
-    "slicing": {
-        "qos_loss_per_second": "weighted QoS lost a second",
-        "samples_per_second": "samples forwarded a second",
-    },
-    "edge": {
-        "reward": "formula reward (1 is best)",
-        "violations": "share of steps outside the limits",
-        "shortfall": "shortfall, as a share of demand",
-        "waste": "waste, as a share of demand",
-    },
-}
 PARTS = {"tail": "Last quarter", "total": "Whole run"}
 MOST_UNIT_PLOTS = 16
 TITLE_CHARACTERS = 28
@@ -44,9 +18,25 @@ BANDS = "Lines are means over the seeds. Bands run from the lowest seed to the h
 INTERVALS = f"Means over the seeds, ± the {CONFIDENCE:.0%} confidence interval (Student's t)."
 
 
-def tables(runs: Runs) -> list[Table]:
+def _compared(runs: Runs) -> dict[str, str]:
     first = runs[RULE][0]
-    columns = dict(COLUMNS[first["problem"]])
+    kind = problem_type(first["problem"])
+    return {key: kind.results.get(key, key) for key in kind.compared or numbers(first["tail"])[:1]}
+
+
+def verdict(runs: Runs) -> str:
+    key, label = next(iter(_compared(runs).items()))
+    rule = rounded(across(runs[RULE], "tail", key).mean)
+    judged = [
+        f"{arm} has {rounded(across(each, 'tail', key).mean)}, which is {_against(each, runs[RULE], 'tail', key)}"
+        for arm, each in runs.items()
+        if arm != RULE
+    ]
+    return f"In the last quarter, the rule has {rule} for {label}{''.join(f'; {each}' for each in judged)}."
+
+
+def tables(runs: Runs) -> list[Table]:
+    columns = _compared(runs) | {"samples_forwarded": "samples forwarded", "learning_blocks": "blocks for learning"}
     if any(run["total"]["llm_calls"] for each in runs.values() for run in each):
         columns["llm_calls"] = "LLM calls"
     key, name = next(iter(columns.items()))
@@ -75,30 +65,28 @@ def _against(runs: Sequence[Summary], rule: Sequence[Summary], part: str, key: s
     if all(abs(gap) < 1e-9 for gap in gaps):
         return "the same"
     gap = estimate(gaps)
-    if gap.margin is None:
-        return str(gap)
     word = "better" if (gap.mean > 0) == (key == "reward") else "worse"
-    return f"{word if abs(gap.mean) > gap.margin else 'unclear'}: {gap}"
+    clear = gap.margin is None or abs(gap.mean) > gap.margin
+    return f"{word if clear else f'not clearly {word}'} by {Estimate(abs(gap.mean), gap.margin)}"
 
 
 def figures(runs: Runs) -> list[Figure]:
     first = runs[RULE][0]
-    curves = [over_time(runs, label, key) for key, label in CURVES[first["problem"]].items()]
-    if first["problem"] == "slicing":
-        title, names = "Weighted QoS lost by each slice", list(first["tail"]["slices"])
-        panels = [bars(runs, _short(name), "tail", "slices", name, "qos_loss") for name in names]
-    else:
-        title, names = "Each resource", list(first["tail"]["resources"])
-        gaps = ("shortfall", "waste")
-        panels = [bars(runs, f"{name}: {gap}", "tail", "resources", name, gap) for name in names for gap in gaps]
+    shown_over_time = _compared(runs) | {"samples_per_second": "samples forwarded a second"}
+    curves = [over_time(runs, label, key) for key, label in shown_over_time.items()]
+    group, labels = breakdown(first["tail"]), problem_type(first["problem"]).breakdown
+    names = list(first["tail"].get(group, ()))
+    panels = [
+        bars(runs, f"{_short(name)}: {label}", "tail", group, name, key)
+        for name in names[:MOST_UNIT_PLOTS]
+        for key, label in labels.items()
+    ]
     several = len(runs[RULE]) > 1
     shown = f"{', '.join(names[:MOST_UNIT_PLOTS])}. {INTERVALS if several else ''}"
     if len(names) > MOST_UNIT_PLOTS:
         shown += f" The other {len(names) - MOST_UNIT_PLOTS} are in the CSV files."
-    return [
-        Figure("Over time", picture(curves), BANDS if several else ""),
-        Figure(f"{title}, in the last quarter", picture(panels[:MOST_UNIT_PLOTS]), f"Shown: {shown}"),
-    ]
+    by_name = [Figure(f"The {group}, in the last quarter", picture(panels), f"Shown: {shown}")] if panels else []
+    return [Figure("Over time", picture(curves), BANDS if several else ""), *by_name]
 
 
 def _short(name: str) -> str:
@@ -121,7 +109,8 @@ def judge_note(shared: Backends) -> str:
 
 
 def page(scenario: str, runs: Runs, shared: Backends) -> Page:
-    notes = setting(runs)
+    notes = [verdict(runs), *setting(runs)]
+    notes += dict.fromkeys(f"{arm}: {said}." for arm, each in runs.items() for said in each[-1].get("notices", ()))
     if any(each[0]["reward"] in ("llm", "llm-direct") for each in runs.values()):
         notes.append(judge_note(shared))
     tail, total = tables(runs)

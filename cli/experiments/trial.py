@@ -38,9 +38,10 @@ class Trial:
         chosen = {"policy", "plane", "reward", "seed"} if backends.reward == "formula" else None
         facts = [
             cast(BaseModel, self.scenario).model_dump(mode="json"),
-            [_trace_digest(path) for path in self.traces],
+            [_trace_digest(path) + getattr(path, "columns", "") for path in self.traces],
             backends.model_dump(mode="json", include=chosen, exclude=UNKEYED),
             self.slots,
+            _model_digest(backends.policy),
             self.runner.__name__,
             code_digest(),
         ]
@@ -48,6 +49,11 @@ class Trial:
 
     def __str__(self) -> str:
         return f"{self.arm}, seed {self.backends.seed}"
+
+
+def _model_digest(policy: str) -> str:
+    name, _, file = policy.partition(":")
+    return _trace_digest(Path(file.partition("#")[0]).expanduser()) if name == "onnx" else ""
 
 
 def _trace_digest(path: Path) -> str:
@@ -72,7 +78,7 @@ def code_digest() -> str:
     controller, backends, simulator, cli = (
         Path(str(files(f"slotwise.{name}"))) for name in ("controller", "backends", "simulator", "cli")
     )
-    folders = [backends / name for name in ("planes", "policies", "rewards")]
+    folders = [backends / name for name in ("algorithms", "planes", "policies", "rewards")]
     folders += [controller / "core", controller / "problems", simulator]
     sources = [path for folder in folders for path in sorted(folder.rglob("*.py"))]
     sources += [controller / f"{name}.py" for name in ("assembly", "lockstep", "learner/learner", "learner/replay")]

@@ -1,18 +1,17 @@
 """Runs as CSV files. docs/experiments.md describes their columns."""
 
 import csv
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from io import StringIO
 from typing import Any
 
+from slotwise.cli.display import breakdown, numbers
 from slotwise.cli.experiments.estimates import estimate
 from slotwise.cli.runs import Runs, Summary
 from slotwise.cli.spreadsheet import as_text
 
 ARM = ("policy", "plane", "reward")
 PARTS = ("total", "tail", "last_episodes")
-# The figures of each slice or resource are under these keys.
-GROUPS = ("slices", "resources")
 
 
 def sheets(runs: Runs) -> dict[str, bytes]:
@@ -25,13 +24,10 @@ def sheets(runs: Runs) -> dict[str, bytes]:
 
 def _values(run: Summary) -> Iterator[tuple[tuple[str, str, str], Any]]:
     for part in filter(run.__contains__, PARTS):
-        units: dict[str, Mapping[str, Any]] = {"": run[part]}
-        for group in GROUPS:
-            units |= run[part].get(group, {})
-        for unit, figures in units.items():
-            for figure, value in figures.items():
-                if figure not in GROUPS and value is not None:
-                    yield (part, unit, figure), value
+        for unit, figures in {"": run[part], **run[part].get(breakdown(run[part]), {})}.items():
+            for figure in numbers(figures):
+                if figures[figure] is not None:
+                    yield (part, unit, figure), figures[figure]
 
 
 def _each_run(runs: Runs) -> Iterator[list[Any]]:
@@ -55,8 +51,8 @@ def _means(runs: Runs) -> Iterator[list[Any]]:
 
 def _history(runs: Runs) -> bytes:
     every = [run for each in runs.values() for run in each]
-    figures = [name for name in every[0]["history"][0] if name not in GROUPS]
-    # The edge problem's figure `reward` must not share a name with the column of the reward's plug-in.
+    figures = numbers(every[0]["history"][0])
+    # A figure named `reward` must not share a name with the column of the reward's plug-in.
     header = [*ARM, "seed", *(f"mean_{name}" if name in ARM else name for name in figures)]
     rows = ([*map(run.get, ARM), run["seed"], *map(row.get, figures)] for run in every for row in run["history"])
     return _encode(header, rows)

@@ -156,7 +156,7 @@ class Bridge:
 
     def _list_units(self) -> None:
         width = len(self._codec.allocation_columns)
-        names = self._codec.unit_names(self._testbed.spec)
+        names = self._testbed.spec.unit_names
         self._sums = {name: self._sums.get(name) or Sums([0.0] * width, [0.0] * width) for name in names}
 
     def _account(self, report: Report, allocation: Any) -> None:

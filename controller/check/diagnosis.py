@@ -8,12 +8,12 @@ from statistics import median
 
 import numpy as np
 
-from slotwise.controller.check.amounts import Table, edge_amounts, slicing_amounts
+from slotwise.controller.check.amounts import Table
 from slotwise.controller.check.control import control
 from slotwise.controller.check.finding import FAULTY, NOTABLE, Finding
+from slotwise.controller.core.plugins import problem_type
+from slotwise.controller.core.problem import resolve
 from slotwise.controller.core.spec import CellSpec
-from slotwise.controller.problems.edge.spec import EdgeSpec
-from slotwise.controller.problems.slicing.spec import SlicingSpec
 from slotwise.controller.transport.wire import CODECS, read_spec
 from slotwise.proto.v1.controller_pb2 import ERROR_CODE_STALE_REPORT
 from slotwise.proto.v1.transitions_pb2 import LogRecord
@@ -63,11 +63,9 @@ def diagnose(watched: WatchResponse, seconds: float = math.inf) -> list[Finding]
 def _amounts(spec: CellSpec, records: Sequence[LogRecord], steps: Sequence[int]) -> Iterator[Finding]:
     codec, reports = CODECS[spec.problem], [getattr(record.report, spec.problem) for record in records]
     columns = {name: np.array([getattr(each, name) for each in reports], float) for name in codec.report_columns}
-    table = Table(columns, np.array([step == 1 for step in steps]), codec.unit_names(spec))
-    if isinstance(spec, SlicingSpec):
-        yield from slicing_amounts(spec, table)
-    elif isinstance(spec, EdgeSpec):
-        yield from edge_amounts(spec, table)
+    table = Table(columns, np.array([step == 1 for step in steps]), spec.unit_names)
+    if diagnose_amounts := resolve(problem_type(spec.problem).diagnose):
+        yield from diagnose_amounts(spec, table)
 
 
 def _refusals(records: Sequence[LogRecord]) -> Iterator[Finding]:

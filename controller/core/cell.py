@@ -1,14 +1,18 @@
-"""One cell's slot path: check, observe, policy, learning plane, guard. Start reading here."""
+"""One cell's slot path: prepare, act, commit, and after the reply, finish. Start reading here."""
 
+from collections.abc import Callable
 from enum import StrEnum
 from traceback import extract_tb
-from typing import Any, Final, SupportsInt
+from typing import Any, Final
 
 import numpy as np
 
-from slotwise.controller.core.experience import ExperienceQueue
-from slotwise.controller.core.messages import Decision, Proposal, Report, Source, Step, Weights
-from slotwise.controller.core.plugins import LearningPolicy, Plane, Policy
+from slotwise.controller.core.agent import Agent, act_together
+from slotwise.controller.core.columns import applied_columns, columns_of
+from slotwise.controller.core.experience import Experience
+from slotwise.controller.core.extras import HOUR, check_features
+from slotwise.controller.core.messages import NO_BUDGET, Budget, Decision, Inputs, Proposal, Source, Step, Weights
+from slotwise.controller.core.plugins import LearningPolicy, migrated
 from slotwise.controller.core.problem import AnyProblem
 from slotwise.controller.core.safety import SafetyMonitor
 from slotwise.controller.core.sequence import SlotSequence
@@ -16,8 +20,6 @@ from slotwise.controller.errors import InputError
 
 # How long a caller may keep applying a decision when the next one is late.
 VALID_SLOTS: Final = 4
-# After this many grants in a row of which nothing was applied, the caller is told that nothing is being learned.
-UNPAID_GRANTS: Final = 20
 # What was applied counts as the decision if it is within this share of it, which allows for a testbed's rounding.
 ROUNDING: Final = 0.1
 
@@ -30,13 +32,20 @@ class Mode(StrEnum):
     FROZEN = "frozen"
 
 
-class Pending:
-    """A decision whose slot has not been reported yet, with what it was made from."""
+class Turn:
+    """The making of one decision. It is kept until its slot is reported."""
 
-    def __init__(self, before: Any, decision: Decision[Any], memo: Any) -> None:
-        self.before = before
-        self.decision = decision
-        self.memo = memo
+    def __init__(self, report: Any, observation: Any, budget: Budget, policy_leads: bool) -> None:
+        self.report = report
+        self.observation = observation
+        self.budget = budget
+        self.policy_leads = policy_leads
+        self.inputs: Inputs | None = None
+        self.actions: Any = None
+        # The policy's answer as it gave it, and the feasible one that was committed, which may be the rule's.
+        self.asked: Proposal[Any] | None = None
+        self.proposal: Proposal[Any] | None = None
+        self.decision: Any = None
 
 
 class Cell:
@@ -46,22 +55,28 @@ class Cell:
         self,
         problem: AnyProblem,
         policy_name: str,
-        policy: Policy[Any, Any],
+        policy: Any,
         shadow_policy: Any,
-        plane: Plane,
+        plane: Any,
         monitored: bool = True,
+        hour: Callable[[int], float] | None = None,
     ) -> None:
-        """`shadow_policy` is a second instance of the policy, which runs in the twin while the rule decides."""
+        """`shadow_policy` is a second instance, for the twin. `hour` gives a slot's time of day, if that is wanted.
+
+        Plug-ins are typed as Any, or compiled code would refuse one that answers in NumPy's numbers.
+        """
         self.problem = problem
-        self.spec = problem.spec
+        self.spec = spec = problem.spec
         self.policy_name = policy_name
-        # Typed as Any, like the policy, or compiled code would refuse a plug-in that answers in NumPy's numbers.
-        self.plane: Any = plane
+        self.policy = policy
+        self.plane = plane
         self.learning = policy if isinstance(policy, LearningPolicy) else None
         self.mode = Mode.ONLINE
         self.policy_version = 0
-        self.experience = ExperienceQueue(problem.block_bytes, self.spec.sample_price_blocks)
+        self.experience = Experience(problem.capacity, spec.sample_price_blocks, plane)
         self.safety = SafetyMonitor()
+        # The latest, for `slotwise explain`.
+        self.turn: Turn | None = None
         self.last_decision: Decision[Any] | None = None
 
         self.decisions = dict.fromkeys(Source, 0)
@@ -71,81 +86,117 @@ class Cell:
         self.overridden = 0
         self.policy_failures = 0
         self.last_policy_failure = ""
-        self.learning_blocks_granted = 0
-        self.learning_blocks_applied = 0
-        self.learning_qos_lost = 0.0
         self.weight_bytes = 0
 
-        self._policy: Any = policy
         self._shadow_policy = shadow_policy
+        self._agent = policy if isinstance(policy, Agent) and type(policy).act is Agent.act else None
         self._policy_source = Source.RULE if policy_name == "rule" else Source.POLICY
         self._monitored = monitored
-        self._protect: Any = getattr(problem, "protect", None) if monitored or policy_name == "rule" else None
-        self._unpaid_grants = 0
-        self._followed = True
-        self._delay = self.spec.control_delay_slots
-        self._blocks = problem.blocks
-        self._most_learning_blocks = problem.blocks - problem.floor_blocks
-        self._sequence = SlotSequence(self.spec.slot_modulus)
+        self._protected = monitored or policy_name == "rule"
+        self._hour = hour
+        self._has_features = bool(hour or spec.cell_features or spec.unit_features)
+        self._delay = spec.control_delay_slots
+        self._blocks = problem.capacity.blocks
+        self._sequence = SlotSequence(spec.slot_modulus)
         # One for each coming slot.
-        self._pending: list[Pending] = []
-        self._steps: list[Step[Any, Any]] = []
-        self._blocks_in_flight = 0
-        self._observation: Any = None
-        self._source = Source.LEARNING_SLOT
-        self._memo: Any = None
-        self._policy_leads = True
+        self._pending: list[Turn] = []
+        # Whether `finish` has yet to take in the latest report, and the turn that was for its slot.
+        self._unfinished = False
+        self._answered: Turn | None = None
 
-    def decide(self, report: Report) -> Decision[Any]:
+    def decide(self, report: Any) -> Decision[Any]:
         """Raises ReportError, and changes nothing, if the report is malformed or was overtaken."""
-        problem = self.problem
-        report = problem.check(report)
-        slot = report.slot
-        distance = self._sequence.advance(slot)
-        if distance == 0 and self.last_decision:
+        self.prepare(report)
+        act([self])
+        decision = self.commit()
+        self.finish()
+        return decision
+
+    def prepare(self, report: Any) -> None:
+        """Check the report, observe the cell, and work out the policy's features. Raises as `decide` does."""
+        self.finish()
+        report = self.problem.check(report)
+        features = getattr(report, "features", None)
+        if features or self._has_features:
+            features = check_features(self.spec, features)
+        distance = self._sequence.advance(report.slot)
+        if distance == 0 and self.turn:
             self.repeats += 1
-            return self.last_decision
+            return
         if distance > 1:
             self._skip(distance)
-
         pending = self._pending
-        answered = pending.pop(0) if len(pending) > self._delay else None
-        in_flight = [entry.decision.allocation for entry in pending]
-        self._observation = observation = problem.observe(report, in_flight, distance == 1)
-        if answered is not None:
-            self._settle(report, answered, observation)
+        self._answered = answered = pending.pop(0) if len(pending) > self._delay else None
+        observation = self.problem.observe(report, [turn.decision.allocation for turn in pending], distance == 1)
+        if self._has_features:
+            observation.features = {HOUR: self._hour(report.slot), **features} if self._hour else features  # type: ignore[dict-item]
+        if answered is not None and answered.decision.apply_slot == report.slot:
+            self.experience.pay(answered.decision.learning_blocks, report.learning_blocks, observation)
+        wanted = self.experience.wanted_blocks
+        for each in pending:
+            wanted -= each.decision.learning_blocks
+        granted = self.last_decision.learning_blocks if self.last_decision else 0
+        budget = self.plane.budget(observation, max(wanted, 0), granted)
+        leads = self.mode is not Mode.SHADOW and (self.safety.policy_trusted or not self._monitored)
+        self._unfinished, self.turn = True, Turn(report, observation, budget, leads)
+        if self._agent is not None and not budget.learning_slot:
+            try:
+                self.turn.inputs = self._agent.prepare(observation, self._blocks - budget.reserved)
+            except Exception as error:
+                self._note_failure(error)
 
-        self._policy_leads = policy_leads = self.mode is not Mode.SHADOW and (
-            self.safety.policy_trusted or not self._monitored
-        )
-        self._source, self._memo = Source.LEARNING_SLOT, None
-        wanted = self.experience.wanted_blocks - self._blocks_in_flight
-        allocation, asked = self.plane.share(observation, max(wanted, 0), self._propose)
-        learning_blocks = min(max(int(asked), 0), self._most_learning_blocks)
-        feasible = problem.guard(allocation, learning_blocks)
-        if self._protect:
-            feasible = self._protect(observation, feasible, self._blocks - learning_blocks)
-        source = self._source if feasible is allocation else Source.GUARD
-
-        apply_slot = self._sequence.ahead(1 + self._delay)
-        self.last_decision = decision = Decision(
-            slot, apply_slot, VALID_SLOTS, source, self.policy_version, feasible, learning_blocks
-        )
-        pending.append(Pending(observation, decision, self._memo))
-        self._blocks_in_flight += learning_blocks
-        self.learning_blocks_granted += learning_blocks
-        self.decisions[source] += 1
-        problem.count(feasible)
-
-        safety, is_rule = self.safety, getattr(self._policy, "is_rule", False)
-        if is_rule or not policy_leads:
-            safety.note_rule(observation.qos_lost)
-        compares = not policy_leads or (self._monitored and not is_rule and not safety.pauses(observation.qos_lost))
-        if compares and len(pending) > self._delay:
-            in_flight.append(feasible)
-            actor = _rule if policy_leads else self._shadow_act
-            safety.compare(problem, slot, observation, in_flight, policy_leads, actor, self._followed)
+    def commit(self) -> Decision[Any]:
+        """After `prepare` and `act`: make the policy's answer feasible, apply the limits, and pay for learning."""
+        turn, problem = self.turn, self.problem
+        assert turn is not None
+        if turn.decision is None:
+            observation, budget = turn.observation, turn.budget
+            proposal, source = None, Source.LEARNING_SLOT
+            if not budget.learning_slot:
+                proposal, source = self._propose(self.policy, turn, self.mode is Mode.ONLINE)
+                if not turn.policy_leads:
+                    proposal, source = None, Source.RULE if self.mode is Mode.SHADOW else Source.GUARD
+            turn.proposal = proposal = proposal or problem.rule(observation, self._blocks - budget.reserved)
+            allocation, learning_blocks = problem.commit(observation, proposal, budget, self._protected)
+            slot, apply_slot = turn.report.slot, self._sequence.ahead(1 + self._delay)
+            turn.decision = self.last_decision = Decision(
+                slot, apply_slot, VALID_SLOTS, source, self.policy_version, allocation, learning_blocks
+            )
+            self._pending.append(turn)
+            self.experience.granted_blocks += learning_blocks
+            self.decisions[source] += 1
+        decision: Decision[Any] = turn.decision
         return decision
+
+    def finish(self) -> None:
+        """What can wait until the reply has gone: the sample, and the comparison with the rule."""
+        unfinished, turn, answered = self._unfinished, self.turn, self._answered
+        self._unfinished, self._answered = False, None
+        if not unfinished or turn is None or turn.decision is None:
+            return
+        report, observation = turn.report, turn.observation
+        # Reports that only echo decisions say nothing of what those would do.
+        counts = credible = bool(getattr(observation, "credible", True))
+        if answered is not None and answered.decision.apply_slot == report.slot:
+            applied, decided = applied_columns(report), columns_of(answered.decision.allocation)
+            if applied != decided:
+                self.overridden += 1
+                counts = credible and all(map(_near, applied, decided))
+            if self.learning is not None and answered.observation is not None:
+                memo = answered.asked.memo if answered.asked and credible and self.mode is not Mode.FROZEN else None
+                followed = counts and answered.decision.source is Source.POLICY
+                step = Step(answered.observation, answered.decision, memo, observation, followed)
+                try:
+                    self.experience.add(self.policy, step)
+                except Exception as error:
+                    self._note_failure(error)
+        safety, leads, is_rule = self.safety, turn.policy_leads, getattr(self.policy, "is_rule", False)
+        if is_rule or not leads:
+            safety.note_rule(observation.qos_lost)
+        compares = not leads or (self._monitored and not is_rule and not safety.pauses(observation.qos_lost))
+        if compares and len(self._pending) > self._delay:
+            due = [each.decision.allocation for each in self._pending]
+            safety.compare(self.problem, report.slot, observation, due, leads, self._act_in_twin, counts)
 
     def load(self, weights: Weights) -> None:
         """Put weights live. Raises InputError, and keeps the old ones, if they are not finite or don't fit."""
@@ -154,10 +205,11 @@ class Cell:
         if not all(np.isfinite(array).all() for array in weights.arrays.values()):
             raise InputError(f"the weights of version {weights.version} are not finite")
         try:
-            self._shadow_policy.load(weights.arrays)
+            arrays = migrated(self.policy, weights.arrays)
+            self._shadow_policy.load(arrays)
         except (KeyError, ValueError) as error:
             raise InputError(f"the weights of version {weights.version} don't fit this cell: {error}") from None
-        self.learning.load(weights.arrays)
+        self.learning.load(arrays)
         self.policy_version = weights.version
         self.weight_bytes += sum(array.nbytes for array in weights.arrays.values())
 
@@ -170,8 +222,8 @@ class Cell:
         return {
             "samples_forwarded": self.experience.forwarded,
             "samples_rejected": self.experience.rejected,
-            "learning_blocks": self.learning_blocks_applied,
-            "learning_qos_lost": self.learning_qos_lost,
+            "learning_blocks": self.experience.applied_blocks,
+            "learning_qos_lost": self.experience.qos_lost,
             "policy_failures": self.policy_failures,
             "fallbacks": self.safety.fallbacks,
             **{f"{source.name.lower()}_decisions": count for source, count in self.decisions.items()},
@@ -179,122 +231,81 @@ class Cell:
 
     def notices(self) -> list[str]:
         """What the cell's operator should know, in sentences."""
-        notices = [self.safety.verdict] if self.safety.verdict else []
+        notices = [self.safety.verdict, self.experience.notice, getattr(self.policy, "notice", "")]
         if self.policy_failures:
             notices.append(
                 f"the policy {self.policy_name} failed {self.policy_failures:,} times, and the rule stood in; "
                 f"the last time with {self.last_policy_failure}"
             )
-        if self._unpaid_grants >= UNPAID_GRANTS:
-            notices.append(
-                "nothing is being learned: the caller reports none of the learning_blocks that decisions grant; "
-                "report them, or open the cell with learning_out_of_band"
-            )
-        return notices
+        return [notice for notice in [*notices, *getattr(self.problem, "notices", list)()] if notice]
 
-    def _propose(self, offered: SupportsInt) -> Proposal[Any]:
-        blocks = int(offered)
-        proposal, self._source = self._act(self._policy, self._observation, blocks, self.mode is Mode.ONLINE)
-        self._memo = proposal.memo
-        if self._policy_leads:
-            return proposal
-        self._source = Source.RULE if self.mode is Mode.SHADOW else Source.GUARD
-        return self.problem.rule(self._observation, blocks)
-
-    def _shadow_act(self, problem: AnyProblem, observation: Any) -> Proposal[Any]:
-        return self._act(self._shadow_policy, observation, self._blocks, False)[0]
-
-    def _act(
-        self, policy: Policy[Any, Any], observation: Any, blocks: int, explore: bool
-    ) -> tuple[Proposal[Any], Source]:
-        """A feasible proposal, and whose it is."""
+    def _propose(self, policy: Any, turn: Turn, explore: bool) -> tuple[Proposal[Any] | None, Source]:
+        """A feasible proposal, and whose it is. Anyone can install a policy, so it may do anything."""
+        blocks = self._blocks - turn.budget.reserved
         try:
-            proposal = policy.act(observation, blocks, explore)
-            feasible = self.problem.guard(proposal.allocation, self._blocks - blocks)
+            if turn.inputs is not None:
+                asked = policy.encoding.allocate(turn.observation, turn.inputs, turn.actions, blocks)
+            elif self._agent is None or policy is not self._agent:
+                asked = policy.act(turn.observation, blocks, explore)
+            else:
+                return None, Source.GUARD
+            feasible = self.problem.guard(asked.allocation, turn.budget.reserved)
+            turn.asked = asked
         except Exception as error:
             self._note_failure(error)
-            return self.problem.rule(observation, blocks), Source.GUARD
-        if feasible is proposal.allocation:
-            return proposal, self._policy_source
+            return None, Source.GUARD
+        if feasible is asked.allocation:
+            return asked, self._policy_source
         # The same blocks in a tuple or an array are still the policy's.
-        if isinstance(feasible, list) and feasible == list(proposal.allocation):
-            return Proposal(feasible, proposal.memo, proposal.needed), self._policy_source
-        return Proposal(feasible, proposal.memo), Source.GUARD
+        if isinstance(feasible, list) and feasible == list(asked.allocation):
+            return Proposal(feasible, asked.memo, asked.needed), self._policy_source
+        return Proposal(feasible, asked.memo), Source.GUARD
+
+    def _act_in_twin(self, follower: AnyProblem, observation: Any, by_rule: bool) -> Any:
+        proposal = (
+            None if by_rule else self._propose(self._shadow_policy, Turn(None, observation, NO_BUDGET, True), False)[0]
+        )
+        return follower.commit(observation, proposal or follower.rule(observation, self._blocks), NO_BUDGET, True)[0]
 
     def _note_failure(self, error: Exception) -> None:
-        """Anyone can install a policy, and the cell must get a decision whatever that does."""
         self.policy_failures += 1
         place = extract_tb(error.__traceback__)[-1:]
-        self.last_policy_failure = f"{error!r:.300}" + "".join(f" at {at.filename}:{at.lineno}" for at in place)
+        self.last_policy_failure = repr(error)[:300] + "".join(f" at {at.filename}:{at.lineno}" for at in place)
 
     def _skip(self, distance: int) -> None:
         """After a gap, no earlier decision can be joined with its outcome, so none becomes a sample."""
         self.gaps += self.last_decision is not None
-        still_ahead = max(self._delay + 1 - distance, 0)
-        decisions = [entry.decision for entry in self._pending][max(len(self._pending) - still_ahead, 0) :]
-        self._pending.clear()
+        ahead = self._pending[max(len(self._pending) - max(self._delay + 1 - distance, 0), 0) :]
+        for turn in ahead:
+            turn.observation = None
         # No decision was made for the slots that follow these, so the last one stands in for them.
-        if decisions:
-            decisions += [decisions[-1]] * (self._delay - len(decisions))
-            self._pending.extend(Pending(None, decision, None) for decision in decisions)
-        self._blocks_in_flight = sum(decision.learning_blocks for decision in decisions)
-        self._steps.clear()
+        self._pending = ahead + ahead[-1:] * (self._delay - len(ahead))
+        self.experience.interrupt()
         self.safety.interrupt()
 
-    def _settle(self, report: Report, answered: Pending, after: Any) -> None:
-        """Join a decision with its slot's report: pay for samples, and offer the plane a new one."""
-        decision = answered.decision
-        self._blocks_in_flight -= decision.learning_blocks
-        if decision.apply_slot != report.slot:
-            return
-        applied = self.problem.applied(report)
-        self._followed = applied == decision.allocation
-        if not self._followed:
-            self.overridden += 1
-            self._followed = _near(applied, decision.allocation)
-        paid_blocks = min(report.learning_blocks, decision.learning_blocks)
-        if decision.learning_blocks:
-            self._unpaid_grants = 0 if paid_blocks else self._unpaid_grants + 1
-        if paid_blocks:
-            self.learning_blocks_applied += paid_blocks
-            self.experience.pay(paid_blocks)
-            if after.qos_lost:
-                # An upper estimate: had they gone to the users, the blocks would have saved their share of the offer.
-                self.learning_qos_lost += min(after.qos_lost, after.qos_offered * paid_blocks / self._blocks)
 
-        if self.learning is not None and answered.before is not None:
-            self._add_step(Step(answered.before, decision, answered.memo, after))
-
-    def _add_step(self, step: Step[Any, Any]) -> None:
-        """The oldest step may become a sample once its whole horizon has followed it."""
-        steps = self._steps
-        steps.append(step)
-        if len(steps) <= self._policy.horizon_slots:
-            return
-        if steps[0].memo is not None and self.mode is not Mode.FROZEN:
-            try:
-                self._offer_sample()
-            except Exception as error:
-                self._note_failure(error)
-        steps.pop(0)
-
-    def _offer_sample(self) -> None:
-        experience, policy, plane = self.experience, self._policy, self.plane
-        fill = len(experience) / plane.queue_samples
-        weight = plane.admit(policy.usefulness(self._steps), fill) if fill < 1.0 else 0.0
-        if not weight:
-            experience.rejected += 1
-        elif rows := policy.sample(self._steps):
-            send = experience.add if plane.in_band else experience.forward
-            send(policy.layout.encode(rows, weight))
+def act(cells: list[Cell]) -> None:
+    """Between `prepare` and `commit`: one network pass for cells that have the same policy and weights."""
+    ready, turns, inputs = [], [], []
+    for cell in cells:
+        turn = cell.turn
+        if turn is not None and turn.decision is None and turn.inputs is not None:
+            ready.append(cell)
+            turns.append(turn)
+            inputs.append(turn.inputs)
+    if not ready:
+        return
+    try:
+        actions = act_together(ready[0].policy.actor, inputs, [cell.mode is Mode.ONLINE for cell in ready])
+        for turn, its in zip(turns, actions):
+            turn.actions = its
+    except Exception as error:
+        for cell, turn in zip(ready, turns):
+            cell._note_failure(error)
+            turn.inputs = None
 
 
-def _near(applied: Any, decided: Any) -> bool:
-    """An allocation is a list with an amount for each unit, or a dataclass of such lists."""
-    if isinstance(decided, list):
-        return bool(sum(abs(one - other) for one, other in zip(applied, decided)) <= ROUNDING * sum(decided))
-    return all(_near(getattr(applied, name), getattr(decided, name)) for name in decided.__dataclass_fields__)
-
-
-def _rule(problem: AnyProblem, observation: Any) -> Proposal[Any]:
-    return problem.rule(observation, problem.blocks)
+def _near(applied: list[Any], decided: list[Any]) -> bool:
+    """A resource of which nothing was given out is not managed."""
+    given = sum(decided, 0.0)
+    return not given or bool(sum([abs(one - other) for one, other in zip(applied, decided)], 0.0) <= ROUNDING * given)

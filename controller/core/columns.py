@@ -1,7 +1,8 @@
 """Checks a report's values, and turns other kinds of number, such as NumPy's, into Python's own."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Mapping
+from dataclasses import fields, replace
+from functools import cache
 from numbers import Real
 from operator import attrgetter
 from typing import Any, TypeVar
@@ -25,7 +26,7 @@ class Columns:
         if self._plain(columns) and type(report.slot) is int and type(report.learning_blocks) is int:
             return given
         plain = {
-            field: _amounts(field, values, count, whole) for (field, count, whole), values in zip(self._fields, columns)
+            field: amounts(field, values, count, whole) for (field, count, whole), values in zip(self._fields, columns)
         }
         numbers = {field: _whole(field, getattr(report, field)) for field in ("slot", "learning_blocks")}
         copy: R = replace(report, **plain, **numbers)
@@ -46,7 +47,23 @@ class Columns:
         return True
 
 
-def _amounts(field: str, values: Any, count: int, whole: bool) -> Sequence[float]:
+def columns_of(allocation: Any) -> list[Any]:
+    """An allocation is a list with an amount for each unit, or a dataclass of such lists."""
+    if isinstance(allocation, list):
+        return [allocation]
+    return [getattr(allocation, name) for name in _names(allocation.__class__, "")]
+
+
+def applied_columns(report: Any) -> list[Any]:
+    return [list(getattr(report, name)) for name in _names(report.__class__, "applied_")]
+
+
+@cache
+def _names(kind: Any, prefix: str) -> list[str]:
+    return [field.name for field in fields(kind) if field.name.startswith(prefix)]
+
+
+def amounts(field: str, values: Any, count: int, whole: bool = False, least: float = 0.0) -> list[Any]:
     if not hasattr(values, "__len__") or getattr(values, "ndim", 1) != 1:
         raise ReportError(field, f"must be a list of numbers; got {values!r:.40}")
     if len(values) != count:
@@ -56,8 +73,8 @@ def _amounts(field: str, values: Any, count: int, whole: bool) -> Sequence[float
     for index, value in enumerate(values):
         if not _is_number(value):
             raise ReportError(f"{field}[{index}]", f"must be a number; got {value!r:.40}")
-        if not 0 <= value <= MAX_AMOUNT:
-            raise ReportError(f"{field}[{index}]", f"must be from 0 to {MAX_AMOUNT:g}; got {value!s:.40}")
+        if not least <= value <= MAX_AMOUNT:
+            raise ReportError(f"{field}[{index}]", f"must be from {least:g} to {MAX_AMOUNT:g}; got {value!s:.40}")
     if whole:
         return [_whole(f"{field}[{index}]", value) for index, value in enumerate(values)]
     return [float(value) for value in values]

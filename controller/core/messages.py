@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import Any, Generic, Protocol, TypeAlias, TypeVar
+from typing import Any, Final, Generic, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 from mypy_extensions import mypyc_attr
@@ -23,7 +23,11 @@ class Report(Protocol):
 
 
 class Observation(Protocol):
-    """What every problem's observation has. Both figures are for the reported slot, in the same unit."""
+    """What every problem's observation has. Both figures are for the reported slot, in the same unit.
+
+    The cell gives it the attribute `features` too, if any are declared. It may have `credible`, which is False while
+    reports can't be learned from.
+    """
 
     qos_lost: float
     qos_offered: float
@@ -53,7 +57,7 @@ class Decision(Generic[A]):
 
 @mypyc_attr(serializable=True)
 class Proposal(Generic[A]):
-    """A policy's answer, before the learning plane and the guard have seen it."""
+    """A policy's answer, before the feasibility check and the learning plane."""
 
     def __init__(self, allocation: A, memo: Any = None, needed: A | None = None) -> None:
         self.allocation = allocation
@@ -64,14 +68,52 @@ class Proposal(Generic[A]):
 
 
 @mypyc_attr(serializable=True)
+class Inputs:
+    """The features of one decision, as lists or an array [row, feature]."""
+
+    def __init__(self, rows: Any, units: list[int] | None = None, may_explore: list[bool] | None = None) -> None:
+        self.rows = rows
+        # Whose each row is, if not every unit has a choice to make.
+        self.units = units
+        # By row, if not everywhere.
+        self.may_explore = may_explore
+        # What the actor gets: the rows, with the cell's extra inputs.
+        self.extended = rows
+
+
+class Budget:
+    """The blocks that a plane asks of one slot."""
+
+    def __init__(
+        self, reserved: Any = 0, most: Any = 0, least: Any = 0, margin: Any = 0, learning_slot: Any = False
+    ) -> None:
+        # Set aside before the policy acts.
+        self.reserved: int = int(reserved)
+        # Then up to `most` spare blocks are taken, leaving `margin` of those; and `least`, spare or not.
+        self.most: int = int(most)
+        self.least: int = int(least)
+        self.margin: int = int(margin)
+        # In a learning slot the policy is not asked, and all that is not urgently needed counts as spare.
+        self.learning_slot = bool(learning_slot)
+
+    def take(self, spare_blocks: int) -> int:
+        return max(min(spare_blocks - self.margin, self.most), self.least)
+
+
+NO_BUDGET: Final = Budget()
+
+
+@mypyc_attr(serializable=True)
 class Step(Generic[O, A]):
     """A decision, joined with the report of the slot that it was made for."""
 
-    def __init__(self, before: O, decision: Decision[A], memo: Any, after: O) -> None:
+    def __init__(self, before: O, decision: Decision[A], memo: Any, after: O, followed: bool = True) -> None:
         self.before = before
         self.decision = decision
         self.memo = memo
         self.after = after
+        # Whether the policy made the decision, and it was applied.
+        self.followed = followed
 
 
 @mypyc_attr(native_class=False)

@@ -4,7 +4,7 @@ A policy, plane or reward is a class (or any callable) that takes a `Context`. I
 reason, if it can't work with that cell.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
@@ -12,8 +12,10 @@ from typing import Any, Generic, Protocol, TypeVar, runtime_checkable
 
 from typing_extensions import get_protocol_members
 
-from slotwise.controller.core.messages import A, Arrays, Floats, O, Proposal, Step
+from slotwise.controller.core.messages import A, Arrays, Budget, Floats, O, Proposal, Step
+from slotwise.controller.core.problem import ProblemType, resolve
 from slotwise.controller.core.samples import Batches, Layout, Scorer
+from slotwise.controller.core.spec import CellSpec
 from slotwise.controller.errors import InputError
 from slotwise.controller.settings.backends import Backends
 
@@ -28,6 +30,18 @@ class Context(Generic[P_co]):
     # What follows the colon in a name such as `static:2`.
     argument: str = ""
     backends: Backends = field(default_factory=Backends)
+    # For a reward: the names of an outcome's columns, context included, and the cells that feed it, by their key.
+    columns: tuple[str, ...] = ()
+    cells: Mapping[int, CellSpec] = field(default_factory=dict)
+
+    def encoding(self, name: str = "") -> Any:
+        """The problem's features and actions of this name, or its default ones."""
+        known = problem_type(self.problem.spec.problem).encodings  # type: ignore[attr-defined]
+        if (name := name or next(iter(known), "")) not in known:
+            raise InputError(
+                f"actions must be {' or '.join(map(repr, known)) or 'defined by the problem'}; got {name!r}"
+            )
+        return resolve(known[name])(self.problem)
 
 
 class Policy(Protocol[O_contra, A]):
@@ -36,7 +50,10 @@ class Policy(Protocol[O_contra, A]):
 
 
 class Trainer(Protocol):
-    """The half of a learning policy that lives in the learner."""
+    """The half of a learning policy that lives in the learner. `TorchTrainer` supplies all but `update`.
+
+    With `on_policy = True`, a batch holds only rows that the latest weights made, in order, and is used once.
+    """
 
     batch_rows: int
     # The update-to-data ratio: one update for this many new rows.
@@ -60,6 +77,8 @@ class Trainer(Protocol):
 
 @runtime_checkable
 class LearningPolicy(Protocol[O, A]):
+    """`Agent` supplies all but `trainer`. A policy whose stored arrays change shape adds `migrate(arrays)`."""
+
     @property
     def layout(self) -> Layout: ...
 
@@ -67,9 +86,6 @@ class LearningPolicy(Protocol[O, A]):
     horizon_slots: int
 
     def act(self, observation: O, blocks: int, explore: bool, /) -> Proposal[A]: ...
-
-    def usefulness(self, steps: Sequence[Step[O, A]], /) -> float:
-        """How much the sample for `steps[0]` would teach, above 0. Asked every slot, so it must be cheap."""
 
     def sample(self, steps: Sequence[Step[O, A]], /) -> Sequence[Sequence[float]]:
         """The rows, less the weight column, for `steps[0]`; none if what was applied is no action of the policy.
@@ -89,14 +105,10 @@ class Plane(Protocol):
     in_band: bool
     queue_samples: int
 
-    def share(self, observation: Any, wanted_blocks: int, propose: Callable[[int], Proposal[A]], /) -> tuple[A, int]:
-        """Return the slot's allocation and the blocks for learning, which could use `wanted_blocks`.
+    def budget(self, observation: Any, wanted_blocks: int, granted_blocks: int, /) -> Budget:
+        """What to ask of this slot. Learning could use `wanted_blocks`, and the last decision granted the others."""
 
-        `propose(blocks)` asks the policy to divide that many blocks. A slot in which it is not called is a
-        learning slot, and yields no sample.
-        """
-
-    def admit(self, usefulness: float, queue_fill: float, /) -> float:
+    def admit(self, queue_fill: float, /) -> float:
         """0 to reject a sample; else its weight, which is 1 unless the choice was biased."""
 
     def progress(self) -> dict[str, float]:
@@ -106,7 +118,10 @@ class Plane(Protocol):
 
 
 class Reward(Protocol):
-    """Lives in the learner. May do I/O, but in the service no method may wait for it."""
+    """Lives in the learner. May do I/O, but in the service no method may wait for it.
+
+    `RewardFunction` supplies all of it. With `reads_context = True`, outcomes come with their context columns.
+    """
 
     # Why the learner must not train now; empty when it may.
     @property
@@ -138,7 +153,20 @@ class Reward(Protocol):
 
 @cache
 def installed(group: str) -> dict[str, EntryPoint]:
-    return {entry.name: entry for entry in entry_points(group=f"slotwise.{group}")}
+    """The group `policies` holds those that suit every problem."""
+    shared = installed("policies") if group.endswith("_policies") else {}
+    return shared | {entry.name: entry for entry in entry_points(group=f"slotwise.{group}")}
+
+
+def problem_type(name: str) -> ProblemType:
+    found: ProblemType = find("problems", name)
+    return found
+
+
+def migrated(policy: object, arrays: Arrays) -> Arrays:
+    """Stored weights, or a learner's state, in the shapes that the policy has now."""
+    migrate = getattr(policy, "migrate", None)
+    return migrate(arrays) if migrate else arrays
 
 
 def find(group: str, name: str) -> Any:
@@ -149,9 +177,9 @@ def find(group: str, name: str) -> Any:
     return known[name].load()
 
 
-def build(group: str, choice: str, problem: object, seed: int, backends: Backends) -> Any:
+def build(group: str, choice: str, problem: object, seed: int, backends: Backends, **more: Any) -> Any:
     name, _, argument = choice.partition(":")
-    plugin = find(group, name)(Context(problem, seed, argument, backends))
+    plugin = find(group, name)(Context(problem, seed, argument, backends, **more))
     protocol: type = {"planes": Plane, "rewards": Reward}.get(group, Policy)
     if protocol is Policy and any(hasattr(plugin, member) for member in ("trainer", "sample", "load")):
         protocol = LearningPolicy

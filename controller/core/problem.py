@@ -1,46 +1,39 @@
-"""What the core, the planes and the rewards need from a problem. One instance follows one cell."""
+"""What a problem plug-in supplies. Its one entry point, in the group `slotwise.problems`, is a `ProblemType`."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar, Protocol, TypeVar
+from dataclasses import dataclass, field
+from pkgutil import resolve_name
+from typing import Any, ClassVar, NamedTuple, Protocol, TypeVar
 
-from slotwise.controller.core.messages import A, Arrays, Floats, O, Proposal, Report
+from slotwise.controller.core.messages import A, Arrays, Budget, Floats, O, Proposal, Report
 from slotwise.controller.core.spec import CellSpec
 
 R = TypeVar("R", bound=Report)
-O_contra = TypeVar("O_contra", contravariant=True)
-A_contra = TypeVar("A_contra", contravariant=True)
-R_co = TypeVar("R_co", covariant=True)
 
 
-class Twin(Protocol[O_contra, A_contra, R_co]):
-    """A model of the cell, in which another policy can be tried on the same demand."""
+class Capacity(NamedTuple):
+    """What learning is paid from. A block is a resource block, or a fixed share of a node's bandwidth."""
 
-    def step(self, slot: int, real: O_contra, allocation: A_contra, /) -> R_co:
-        """The report that the cell would have sent under `allocation`."""
+    blocks: int
+    # The blocks that the floors of all units take.
+    floor_blocks: int
+    block_bytes: float
 
 
 class Problem(Protocol[R, O, A]):
-    """A block is the unit in which learning is paid: a resource block, or a fixed share of a node's bandwidth."""
+    """One instance follows one cell. A subclass need only write the members that have no body.
 
-    # The names of an outcome's columns. An outcome is what one slot did to one slice or service.
+    It may add `notices()`: what the cell's operator should know, as a list of sentences.
+    """
+
+    # The names of an outcome's columns. An outcome is what one slot did to one unit: a slice or a service.
     outcome_columns: ClassVar[tuple[str, ...]]
 
     @property
     def spec(self) -> CellSpec: ...
 
     @property
-    def units(self) -> Sequence[str]:
-        """The names of the slices or services."""
-
-    @property
-    def blocks(self) -> int: ...
-
-    @property
-    def floor_blocks(self) -> int:
-        """The blocks that the floors of all units take."""
-
-    @property
-    def block_bytes(self) -> float: ...
+    def capacity(self) -> Capacity: ...
 
     def check(self, report: R, /) -> R:
         """The report in plain Python numbers. Raises ReportError if it is malformed. Changes nothing."""
@@ -52,46 +45,76 @@ class Problem(Protocol[R, O, A]):
         the control delay. `follows` says whether the previous report was for the slot before.
         """
 
-    def applied(self, report: R, /) -> A: ...
-
     def rule(self, observation: O, blocks: int, /) -> Proposal[A]:
         """The plain rule's allocation, with `blocks` blocks at its disposal."""
 
     def guard(self, allocation: A, learning_blocks: int, /) -> A:
-        """The same object if it is feasible and meets the floors, else the nearest allocation that does."""
-
-    def count(self, allocation: A, /) -> None:
-        """Add a decision to `figures`."""
-
-    def claims(self, observation: O, /) -> tuple[list[int], list[int], list[int]]:
-        """Three levels of blocks by unit, which a learning slot meets in turn: floors, expiring, and pressed."""
-
-    def complete(self, observation: O, claimed: list[int], blocks: int, /) -> A:
-        """An allocation of `blocks` blocks that gives each unit at least what it `claimed`."""
-
-    def spare(self, observation: O, proposal: Proposal[A], /) -> int:
-        """How many blocks of a feasible proposal the users are not expected to need."""
-
-    def cede(self, observation: O, proposal: Proposal[A], wanted: int, forced: int, /) -> tuple[A, int]:
-        """Take up to `wanted` spare blocks out of a feasible proposal, and `forced` even if they are not spare.
-
-        Floors are kept. Returns the allocation that is left, and the number of blocks taken.
-        """
-
-    def twin(self, observation: O, with_backlog: bool, /) -> "tuple[Twin[O, A, R], Problem[R, O, A]] | None":
-        """A model that starts where the cell now is, and a copy of this problem to follow it with; or None."""
+        """The feasibility check: the same object if it fits and meets the floors, else the nearest that does."""
 
     def formula(self, outcomes: Floats, /) -> Floats:
         """The formula reward: [..., outcome columns] to [...]."""
 
+    def commit(self, observation: O, proposal: Proposal[A], budget: Budget, protect: bool, /) -> tuple[A, int]:
+        """The decision: what is left of a feasible proposal once learning has its blocks, and their number.
+
+        With `protect`, no unit is left to starve. It is False only for the papers' presets and the baselines.
+        """
+        return proposal.allocation, budget.reserved
+
+    def twin(self, observation: O, with_backlog: bool, /) -> "tuple[Any, Problem[R, O, A]] | None":
+        """A model of the cell as it now is, and a copy of this problem to follow it with. None if there is no model.
+
+        The model's `step(slot, real observation, allocation)` gives the report that the cell would have sent.
+        """
+        return None
+
     def memory(self) -> Arrays:
-        """A copy of the estimates by which a policy's inputs are normalised, for a checkpoint."""
+        """A copy of the estimates and forecasts, by the units' names, for a checkpoint."""
+        return {}
 
     def recall(self, memory: Arrays, /) -> None:
-        """Resume a new cell from `memory`. Raises KeyError or ValueError if that doesn't fit."""
+        """Resume a new cell from whatever in `memory` still applies."""
+        return
 
     def figures(self) -> Mapping[str, Sequence[float]]:
         """Counts and levels by unit, for metrics. A name that ends in `_total` is a counter."""
+        return {}
 
 
 AnyProblem = Problem[Any, Any, Any]
+
+
+@dataclass(frozen=True)
+class ProblemType:
+    """The members from `problem` on may each be given as "module:name", and are then imported when first needed."""
+
+    spec: type[CellSpec]
+    # A dataclass with `slot`, `learning_blocks`, and columns that have a value for each unit.
+    report: Any
+    # A dataclass of such columns, or None if the allocation is one list. For each, the report has `applied_NAME`.
+    allocation: Any
+    # Called with the description, and whether the formula is the reward; another reward may want other things.
+    problem: Any
+    # A model of scenario files, whose `world(seed, traces)` gives a `slotwise.simulator.world.World`.
+    scenario: Any = None
+    default_policy: str = "rule"
+    # Features and actions by name, each an `Encoding`. Gymnasium's defaults are the first, and the next two.
+    encodings: Mapping[str, Any] = field(default_factory=dict)
+    default_scenario: str = ""
+    episode_slots: int = 1000
+    # What an LLM judge reads: a module of the shape `slotwise.controller.problems.wording.Wording`.
+    wording: Any = None
+    # For `slotwise check`: called with the description and a table of reports, it yields findings.
+    diagnose: Any = None
+    # Labels of the world's figures that a run shows, and of those that it has by unit or resource.
+    results: dict[str, str] = field(default_factory=dict)
+    breakdown: dict[str, str] = field(default_factory=dict)
+    # The results that a report compares. The first ranks the policies: less is better, unless it is `reward`.
+    compared: tuple[str, ...] = ()
+    # What each of the problem's `figures` means.
+    metrics: Mapping[str, str] = field(default_factory=dict)
+
+
+def resolve(member: Any) -> Any:
+    """A member of a `ProblemType`, imported if it is given by name."""
+    return resolve_name(member) if isinstance(member, str) else member

@@ -7,10 +7,10 @@ the policy is held to what the rule was measured to lose when it was last in cha
 from collections.abc import Callable, Mapping
 from typing import Any, Final
 
-from slotwise.controller.core.messages import Proposal
 from slotwise.controller.core.problem import AnyProblem
 
-Actor = Callable[[AnyProblem, Any], Proposal[Any]]
+# From the twin's problem and observation, and whether the rule is to act, to an allocation.
+Actor = Callable[[AnyProblem, Any, bool], Any]
 
 # The policy is worse when it loses this much more than the rule...
 TOLERANCE: Final = 0.02
@@ -59,7 +59,9 @@ class Counterfactual:
     def step(self, slot: int, real: Any, actor: Actor) -> float:
         """Returns the QoS that the twin lost in the reported slot."""
         modelled = self._follower.observe(self._twin.step(slot, real, self._due.pop(0)), self._due, True)
-        self._due.append(actor(self._follower, modelled).allocation)
+        if features := getattr(real, "features", None):
+            modelled.features = features
+        self._due.append(actor(self._follower, modelled, self.runs_rule))
         return float(modelled.qos_lost)
 
 

@@ -18,7 +18,8 @@ class Layout:
     """Column counts of a row: observation, action, `units` outcomes, follow-up, then one for the weight.
 
     A unit is a slice or a service. The follow-up is what the trainer must know of later slots, most often
-    the next observation. The weight undoes the plane's bias in choosing samples.
+    the next observation. The weight undoes a plane's bias in choosing samples. Each outcome is followed by `context`
+    columns: the cell's declared features, names and the time.
     """
 
     observation: int
@@ -26,10 +27,11 @@ class Layout:
     units: int
     outcome: int
     follow_up: int
+    context: int = 0
 
     @cached_property
     def width(self) -> int:
-        return self.observation + self.action + self.units * self.outcome + self.follow_up + 1
+        return self.observation + self.action + self.units * (self.outcome + self.context) + self.follow_up + 1
 
     @cached_property
     def _form(self) -> struct.Struct:
@@ -42,18 +44,18 @@ class Layout:
     def decode(self, samples: bytes) -> Floats:
         return np.frombuffer(samples, "<f4").reshape(-1, self.width)
 
-    def outcomes(self, rows: Floats) -> Floats:
+    def outcomes(self, rows: Floats, with_context: bool = False) -> Floats:
         """[..., units, outcome columns]"""
-        start = self.observation + self.action
-        columns = rows[..., start : start + self.units * self.outcome]
-        return columns.reshape(*rows.shape[:-1], self.units, self.outcome)
+        start, width = self.observation + self.action, self.outcome + self.context
+        columns = rows[..., start : start + self.units * width].reshape(*rows.shape[:-1], self.units, width)
+        return columns if with_context else columns[..., : self.outcome]
 
     def batches(self, rows: Floats, rewards: Floats, score: Scorer | None) -> "Batches":
         last = self.width - 1
         return Batches(
             observation=rows[..., : self.observation],
             action=rows[..., self.observation : self.observation + self.action],
-            outcomes=self.outcomes(rows),
+            outcomes=self.outcomes(rows, with_context=True),
             follow_up=rows[..., last - self.follow_up : last],
             weight=rows[..., last],
             reward=rewards,

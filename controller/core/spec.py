@@ -1,14 +1,15 @@
-"""The part of a cell's description that both problems share."""
+"""The part of a cell's description that all problems share."""
 
 from collections.abc import Sequence
-from typing import Annotated, ClassVar
+from typing import Annotated, ClassVar, Self
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 # Names end up in metric labels, logs, prompts and tables, so they are short and have no control characters.
 Name = Annotated[str, Field(min_length=1, max_length=64, pattern=r"^[^\p{Cc}]+$")]
 
 MAX_AMOUNT = 1e15
+MAX_FEATURES = 16
 
 
 class Strict(BaseModel):
@@ -21,6 +22,8 @@ class CellSpec(Strict):
     """How a caller describes a cell. Each problem adds its resources; proto/v1 documents the fields."""
 
     problem: ClassVar[str]
+    # What the cell is divided among. The description lists them, each with a `name`, under this word's plural.
+    unit: ClassVar[str]
 
     cell_id: Name
     slot_seconds: float = Field(0.001, ge=1e-6, le=86_400)
@@ -29,6 +32,21 @@ class CellSpec(Strict):
     sample_price_blocks: float | None = Field(None, gt=0, le=1000)
     policy_group: Name | None = None
     learning_out_of_band: bool = False
+    cell_features: tuple[Name, ...] = Field((), max_length=MAX_FEATURES)
+    unit_features: tuple[Name, ...] = Field((), max_length=MAX_FEATURES)
+
+    @property
+    def unit_names(self) -> list[str]:
+        return [unit.name for unit in getattr(self, f"{self.unit}s")]
+
+    @model_validator(mode="after")
+    def _features_differ(self) -> Self:
+        require_distinct([*self.cell_features, *self.unit_features], "features")
+        if taken := {"cell", "unit", "formula", "slot_high", "slot_low"} & {*self.cell_features, *self.unit_features}:
+            raise ValueError(f"a feature can't be named {taken.pop()!r}, which rewards know already")
+        if "hour" in self.unit_features:
+            raise ValueError("the feature 'hour' is the cell's time of day, so it belongs in cell_features")
+        return self
 
 
 def require_distinct(names: Sequence[str], what: str) -> None:

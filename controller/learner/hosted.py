@@ -40,7 +40,7 @@ class HostedPolicy:
 
         self.fed_at = time.monotonic()
         self.saves = 0
-        self._wanted_rows = self._replay_rows = self.learner._trainer.replay_rows
+        self._wanted_rows = self._replay_rows = self.learner.trainer.replay_rows
         # When the oldest learning that no checkpoint holds was done.
         self.unsaved_since: float | None = None
         self._saved = self._progress() if resumed else (0, 0)

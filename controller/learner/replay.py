@@ -25,6 +25,12 @@ class Replay:
         drawn = self._rows.take(rng.integers(self.size, size=shape), axis=0)
         return drawn[..., :-1], drawn[..., -1]
 
+    def drain(self) -> tuple[Floats, Floats]:
+        """Every row, oldest first, as one batch. The memory is then empty."""
+        rows = self.contents()[None]
+        self._next = self.size = 0
+        return rows[..., :-1], rows[..., -1]
+
     def contents(self) -> Floats:
         """A copy, oldest first, with the reward as the last column."""
         return np.concatenate([self._rows[self._next : self.size], self._rows[: self._next]])

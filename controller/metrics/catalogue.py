@@ -1,5 +1,7 @@
 """What each metric means. The names lack the prefix `slotwise_`."""
 
+from slotwise.controller.core.plugins import installed, problem_type
+
 HELP = {
     "build_info": "The release of Slotwise.",
     "cells": "Open cells.",
@@ -43,27 +45,10 @@ HELP = {
     "plane_reserve_blocks": "Spare blocks that learning leaves alone, since taking them cost QoS.",
     "plane_usual_qos_lost": "The weighted QoS that a slot usually loses, against which the plane notices a shift.",
     "plane_usual_qos_offered": "The weighted QoS that a slot usually offers, against which the plane notices a shift.",
-    "slice_asked_blocks_total": "Blocks that decisions gave to the slice.",
-    "slice_applied_blocks_total": "Blocks that the slice really had.",
-    "slice_served_bytes_total": "Bytes that the slice sent.",
-    "slice_lost_bytes_total": "Bytes that the slice lost, as reported or estimated.",
-    "slice_qos_lost_total": "Weighted QoS that the slice did not deliver.",
-    "slice_backlog_bytes": "The slice's queue at its last report.",
-    "slice_latency_seconds": "The slice's mean latency in its last slot, as reported or estimated.",
-    "service_shortfall_cost": "What a unit of the service's unmet demand costs, where a wasted unit costs 1.",
     **{
-        f"service_{level}_{quantity}": f"The {words} that the service {verb}."
-        for level, verb in (("asked", "got in the last decision"), ("applied", "last had"), ("demand", "last wanted"))
-        for quantity, words in (("cpu_cores", "CPU"), ("memory_bytes", "memory"), ("bandwidth_bps", "bandwidth"))
-    },
-    **{
-        f"service_{total}_{amount}_total": f"The {words} that the service {verb}, over time."
-        for total, verb in (("demand", "wanted"), ("shortfall", "lacked"), ("waste", "had and did not want"))
-        for amount, words in (
-            ("cpu_seconds", "CPU"),
-            ("memory_byte_seconds", "memory"),
-            ("bandwidth_bytes", "bandwidth"),
-        )
+        f"{kind.spec.unit}_{name}": meaning
+        for kind in map(problem_type, sorted(installed("problems")))
+        for name, meaning in kind.metrics.items()
     },
     "learner_up": "1 while the learner answers. None runs where no policy learns.",
     "learner_failures_total": "Times that the learner died, hung or could not be reached.",

@@ -5,8 +5,6 @@ from typing import Protocol
 import numpy as np
 
 from slotwise.controller.core.messages import Floats
-from slotwise.controller.problems.edge import wording as edge
-from slotwise.controller.problems.slicing import wording as slicing
 
 
 class Wording(Protocol):
@@ -24,6 +22,3 @@ class Wording(Protocol):
 
     def probe(self, rng: np.random.Generator, /) -> list[Floats]:
         """One made-up demand, served in four ways: exactly right, starved, wasteful, and with headroom."""
-
-
-WORDINGS: dict[str, Wording] = {"slicing": slicing, "edge": edge}

@@ -11,7 +11,7 @@ from dataclasses import replace
 
 from grpc import StatusCode
 
-from slotwise.controller.assembly import KINDS, build_cell, policy_for
+from slotwise.controller.assembly import build_cell, policy_for
 from slotwise.controller.core.cell import Mode
 from slotwise.controller.core.messages import Weights
 from slotwise.controller.core.plugins import find
@@ -49,7 +49,7 @@ class Cells:
         self._mode_for_all: Mode | None = None
         # The cells whose mode was set after that.
         self._excepted: set[str] = set()
-        chosen = {problem: policy_for(problem, settings) for problem in KINDS}
+        chosen = {problem: policy_for(problem, settings) for problem in CODECS}
         # This also loads the policies' modules, which the first cell would otherwise wait for.
         classes = [find(f"{problem}_policies", name.partition(":")[0]) for problem, name in chosen.items()]
         self.learns = any(hasattr(policy, "trainer") for policy in classes)
@@ -219,7 +219,7 @@ class Cells:
         """Builds the cell off the event loop, and swaps it for the one that is open, which decides until then."""
         settings, spec = self._settings, record.spec
         old = self.open.get(spec.cell_id)
-        units = self._units + len(CODECS[spec.problem].unit_names(spec)) - (len(old.cell.problem.units) if old else 0)
+        units = self._units + len(spec.unit_names) - (len(old.cell.spec.unit_names) if old else 0)
         if not old and len(self.open) >= settings.max_cells:
             raise RefusedError(StatusCode.RESOURCE_EXHAUSTED, f"the service has its max_cells, {settings.max_cells}")
         if units > settings.max_units:
@@ -266,7 +266,7 @@ class Cells:
 
     def _remove(self, served: ServedCell) -> None:
         del self.open[served.cell_id]
-        self._units -= len(served.cell.problem.units)
+        self._units -= len(served.cell.spec.unit_names)
         if policy := served.policy:
             policy.members.remove(served)
             if policy.joined:
@@ -285,8 +285,7 @@ def _log_notices(served: ServedCell) -> None:
 
 def _is_reopening(known: CellRecord, spec: CellSpec) -> bool:
     """Whether the caller describes the cell as before, and its reports will fit an admin's changes."""
-    names = CODECS[spec.problem].unit_names
-    return known.opened == spec and names(known.spec) == names(spec)
+    return known.opened == spec and known.spec.unit_names == spec.unit_names
 
 
 def _stored(record: CellRecord) -> object:

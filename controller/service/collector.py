@@ -48,8 +48,8 @@ class ServiceCollector:
         room, unlabelled = self.settings.max_labelled_units, 0
         for served in cells:
             self._add_cell(families, served)
-            if len(served.cell.problem.units) <= room:
-                room -= len(served.cell.problem.units)
+            if len(served.cell.spec.unit_names) <= room:
+                room -= len(served.cell.spec.unit_names)
                 self._add_units(families, served)
             else:
                 unlabelled += 1
@@ -102,7 +102,7 @@ class ServiceCollector:
             **{f"cell_mode:mode={mode}": cell.mode is mode for mode in Mode},
             "cell_slot_seconds": cell.spec.slot_seconds,
             "cell_notices": len(cell.notices()),
-            "cell_blocks": cell.problem.blocks,
+            "cell_blocks": cell.problem.capacity.blocks,
             **{f"decisions_total:source={source.name.lower()}": count for source, count in cell.decisions.items()},
             "late_decisions_total": served.late,
             **{f"report_errors_total:cause={cause}": count for cause, count in served.errors.items()},
@@ -116,11 +116,11 @@ class ServiceCollector:
             "policy_weights_refused_total": served.refused_weights,
             "compared_qos_lost_total:by=policy": comparison.policy_qos_lost,
             "compared_qos_lost_total:by=rule": comparison.rule_qos_lost,
-            "learning_granted_blocks_total": cell.learning_blocks_granted,
-            "learning_applied_blocks_total": cell.learning_blocks_applied,
+            "learning_granted_blocks_total": experience.granted_blocks,
+            "learning_applied_blocks_total": experience.applied_blocks,
             "learning_sample_bytes_total": experience.forwarded_bytes,
             "learning_weight_bytes_total": cell.weight_bytes,
-            "learning_qos_lost_total": cell.learning_qos_lost,
+            "learning_qos_lost_total": experience.qos_lost,
             "experience_queue_samples": len(experience),
             "samples_forwarded_total": experience.forwarded,
             "samples_rejected_total": experience.rejected,
@@ -133,7 +133,7 @@ class ServiceCollector:
 
     def _add_units(self, families: Families, served: ServedCell) -> None:
         problem, unit = served.cell.problem, served.codec.unit
-        labels = [{"cell": served.cell_id, unit: name} for name in problem.units]
+        labels = [{"cell": served.cell_id, unit: name} for name in problem.spec.unit_names]
         for key, values in problem.figures().items():
             for each, value in zip(labels, values):
                 families.add(f"{unit}_{key}", each, value)

@@ -2,8 +2,9 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import astuple, dataclass, field
+from dataclasses import dataclass, field
 
+from slotwise.controller.assembly import policy_shape
 from slotwise.controller.core.cell import Cell, Mode
 from slotwise.controller.core.messages import Weights
 from slotwise.controller.core.spec import CellSpec
@@ -142,4 +143,4 @@ class ServedCell:
 
 
 def _shape(cell: Cell) -> object:
-    return astuple(cell.learning.layout) if cell.learning else ()
+    return policy_shape(cell.learning) if cell.learning else ()

@@ -5,14 +5,15 @@ import gc
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from types import SimpleNamespace
 
 import uvloop
 
 from slotwise.controller import compiled
 from slotwise.controller.core.plugins import build
+from slotwise.controller.core.problem import Capacity
+from slotwise.controller.core.spec import CellSpec
 from slotwise.controller.logs import log
-from slotwise.controller.problems.slicing.problem import Slicing
-from slotwise.controller.problems.slicing.spec import MAX_BLOCKS, SliceSpec, SlicingSpec
 from slotwise.controller.service.admin import Admin
 from slotwise.controller.service.answers import Answers
 from slotwise.controller.service.cells import Cells
@@ -48,8 +49,8 @@ class Service:
     def __init__(self, settings: ServiceSettings, folder_lock: int) -> None:
         settings.check_reward(built_here=not settings.learner)
         # A plane that can't work with the roomiest of cells is misspelt: say so now, not to the first caller.
-        roomy = SlicingSpec(cell_id="any", blocks=MAX_BLOCKS, block_bytes=1, slices=(SliceSpec(name="any"),))
-        build("planes", settings.plane, Slicing(roomy), settings.seed, settings)
+        roomy = SimpleNamespace(spec=CellSpec(cell_id="any"), capacity=Capacity(10**9, 0, 1))
+        build("planes", settings.plane, roomy, settings.seed, settings)
         self.settings = settings
         self.cells = Cells(settings)
         self.link = LearnerLink(settings, self.cells, folder_lock)

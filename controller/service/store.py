@@ -154,5 +154,5 @@ def _can_recall(served: ServedCell, previous: CellRecord, snapshot: Archive) -> 
         return bool(snapshot.facts["problem"] == served.cell.spec.problem)
     # Format 1 lists memory by position. Its digest of the names also covers the fields that its description had.
     described = previous.spec.model_dump(exclude={served.codec.units}, exclude_unset=True)
-    digest = folder_name(described, list(served.cell.problem.units))
+    digest = folder_name(described, served.cell.spec.unit_names)
     return previous.owner == served.record.owner and snapshot.facts["memory_of"] == digest

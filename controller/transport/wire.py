@@ -9,10 +9,10 @@ from google.protobuf.json_format import MessageToDict
 
 from slotwise.controller.core.cell import Mode
 from slotwise.controller.core.messages import Decision, Report, Source
+from slotwise.controller.core.plugins import installed, problem_type
+from slotwise.controller.core.problem import ProblemType
 from slotwise.controller.core.spec import CellSpec
 from slotwise.controller.errors import InputError, ReportError, StaleReportError, validated
-from slotwise.controller.problems.edge.spec import EdgeAllocation, EdgeReport, EdgeSpec
-from slotwise.controller.problems.slicing.spec import SlicingReport, SlicingSpec
 from slotwise.proto.v1 import controller_pb2 as pb
 
 MODES = {Mode.ONLINE: pb.MODE_ONLINE, Mode.SHADOW: pb.MODE_SHADOW, Mode.FROZEN: pb.MODE_FROZEN}
@@ -23,9 +23,9 @@ _SOURCES = {source.value: source for source in Source}
 class Codec:
     """One problem's messages. Every field of its report and its allocation is a column, with a value for each unit."""
 
-    def __init__(self, spec: type[CellSpec], report: Any, allocation: Any, unit: str, units: str) -> None:
-        """`allocation` is None where it is its single column. `units` is the spec's field that lists each `unit`."""
-        self.spec, self.report, self.allocation, self.unit, self.units = spec, report, allocation, unit, units
+    def __init__(self, kind: ProblemType) -> None:
+        self.spec, self.report, self.allocation = spec, report, _ = kind.spec, kind.report, kind.allocation
+        self.unit, self.units = spec.unit, f"{spec.unit}s"
         self.problem = spec.problem
         self.report_columns = _columns(pb.Report, spec.problem)
         self.allocation_columns = _columns(pb.Decision, spec.problem)
@@ -43,8 +43,11 @@ class Codec:
         for column in columns:
             arguments.append(column[:])
         arguments.insert(self._learning_blocks_at, message.learning_blocks)
-        report: Report = self.report(*arguments)
-        return report
+        report = self.report(*arguments)
+        if features := message.features:
+            report.features = {name: given.values[:] for name, given in features.items()}
+        checked: Report = report
+        return checked
 
     def write_report(self, message: pb.Report, report: Any) -> None:
         """Raises ReportError for a value that its field can't hold."""
@@ -56,6 +59,10 @@ class Codec:
             for name in self.report_columns:
                 if len(column := getattr(report, name)):
                     getattr(body, name).extend(column)
+            name = "features"
+            if report.features:
+                for feature, values in report.features.items():
+                    message.features[feature].values.extend(values if hasattr(values, "__len__") else [values])
         except (TypeError, ValueError, AttributeError, OverflowError) as error:
             raise ReportError(name, str(error)) from None
 
@@ -83,9 +90,6 @@ class Codec:
         for name in self.allocation_columns:
             getattr(body, name).extend(getattr(allocation, name) if self.allocation else allocation)
 
-    def unit_names(self, spec: CellSpec) -> list[str]:
-        return [unit.name for unit in getattr(spec, self.units)]
-
 
 def _columns(message: Any, problem: str) -> list[str]:
     """Interned, since Python looks such names up faster."""
@@ -93,8 +97,9 @@ def _columns(message: Any, problem: str) -> list[str]:
 
 
 CODECS = {
-    "slicing": Codec(SlicingSpec, SlicingReport, None, "slice", "slices"),
-    "edge": Codec(EdgeSpec, EdgeReport, EdgeAllocation, "service", "services"),
+    field.name: Codec(problem_type(field.name))
+    for field in pb.CellSpec.DESCRIPTOR.oneofs_by_name["problem"].fields
+    if field.name in installed("problems")
 }
 
 
@@ -108,6 +113,8 @@ def read_spec(message: pb.CellSpec) -> CellSpec:
 
 
 def write_spec(spec: CellSpec) -> pb.CellSpec:
+    if spec.problem not in CODECS:
+        raise InputError(f"the protocol has no messages for the {spec.problem} problem; run it in your own process")
     body = spec.model_dump(mode="json", exclude_none=True)
     envelope = {name: body.pop(name) for name in CellSpec.model_fields if name in body}
     envelope[spec.problem] = body

@@ -129,6 +129,8 @@ class CellSpec(_message.Message):
     SAMPLE_PRICE_BLOCKS_FIELD_NUMBER: _builtins.int
     POLICY_GROUP_FIELD_NUMBER: _builtins.int
     LEARNING_OUT_OF_BAND_FIELD_NUMBER: _builtins.int
+    CELL_FEATURES_FIELD_NUMBER: _builtins.int
+    UNIT_FEATURES_FIELD_NUMBER: _builtins.int
     SLICING_FIELD_NUMBER: _builtins.int
     EDGE_FIELD_NUMBER: _builtins.int
     cell_id: _builtins.str
@@ -150,6 +152,15 @@ class CellSpec(_message.Message):
     service's plane, and no block is ever left idle for them.
     """
     @_builtins.property
+    def cell_features(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Names of features of your own that every report will carry: up to 16 with one value for the cell, and up to 16
+        with one for each slice or service. They reach the policy, the reward and the export. A cell feature named `hour`
+        replaces the service's own local time of day, from 0 to 24.
+        """
+
+    @_builtins.property
+    def unit_features(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
     def slicing(self) -> _slicing_pb2.SlicingSpec: ...
     @_builtins.property
     def edge(self) -> _edge_pb2.EdgeSpec: ...
@@ -163,12 +174,14 @@ class CellSpec(_message.Message):
         sample_price_blocks: _builtins.float | None = ...,
         policy_group: _builtins.str | None = ...,
         learning_out_of_band: _builtins.bool = ...,
+        cell_features: _abc.Iterable[_builtins.str] | None = ...,
+        unit_features: _abc.Iterable[_builtins.str] | None = ...,
         slicing: _slicing_pb2.SlicingSpec | None = ...,
         edge: _edge_pb2.EdgeSpec | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_policy_group", b"_policy_group", "_sample_price_blocks", b"_sample_price_blocks", "_slot_modulus", b"_slot_modulus", "_slot_seconds", b"_slot_seconds", "edge", b"edge", "policy_group", b"policy_group", "problem", b"problem", "sample_price_blocks", b"sample_price_blocks", "slicing", b"slicing", "slot_modulus", b"slot_modulus", "slot_seconds", b"slot_seconds"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_policy_group", b"_policy_group", "_sample_price_blocks", b"_sample_price_blocks", "_slot_modulus", b"_slot_modulus", "_slot_seconds", b"_slot_seconds", "cell_id", b"cell_id", "control_delay_slots", b"control_delay_slots", "edge", b"edge", "learning_out_of_band", b"learning_out_of_band", "policy_group", b"policy_group", "problem", b"problem", "sample_price_blocks", b"sample_price_blocks", "slicing", b"slicing", "slot_modulus", b"slot_modulus", "slot_seconds", b"slot_seconds"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_policy_group", b"_policy_group", "_sample_price_blocks", b"_sample_price_blocks", "_slot_modulus", b"_slot_modulus", "_slot_seconds", b"_slot_seconds", "cell_features", b"cell_features", "cell_id", b"cell_id", "control_delay_slots", b"control_delay_slots", "edge", b"edge", "learning_out_of_band", b"learning_out_of_band", "policy_group", b"policy_group", "problem", b"problem", "sample_price_blocks", b"sample_price_blocks", "slicing", b"slicing", "slot_modulus", b"slot_modulus", "slot_seconds", b"slot_seconds", "unit_features", b"unit_features"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__policy_group: _TypeAlias = _typing.Literal["policy_group"]  # noqa: Y015
     _WhichOneofArgType__policy_group: _TypeAlias = _typing.Literal["_policy_group", b"_policy_group"]  # noqa: Y015
@@ -243,10 +256,32 @@ class Report(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class FeaturesEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        @_builtins.property
+        def value(self) -> Global___Feature: ...
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: Global___Feature | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     CELL_ID_FIELD_NUMBER: _builtins.int
     SLOT_FIELD_NUMBER: _builtins.int
     LEARNING_BLOCKS_FIELD_NUMBER: _builtins.int
     LATE_DECISIONS_FIELD_NUMBER: _builtins.int
+    FEATURES_FIELD_NUMBER: _builtins.int
     SLICING_FIELD_NUMBER: _builtins.int
     EDGE_FIELD_NUMBER: _builtins.int
     cell_id: _builtins.str
@@ -261,6 +296,10 @@ class Report(_message.Message):
     late_decisions: _builtins.int
     """How many decisions missed the caller's deadline since its last report. Only for metrics."""
     @_builtins.property
+    def features(self) -> _containers.MessageMap[_builtins.str, Global___Feature]:
+        """Every feature that the cell declared, by name."""
+
+    @_builtins.property
     def slicing(self) -> _slicing_pb2.SlicingReport: ...
     @_builtins.property
     def edge(self) -> _edge_pb2.EdgeReport: ...
@@ -271,18 +310,43 @@ class Report(_message.Message):
         slot: _builtins.int = ...,
         learning_blocks: _builtins.int = ...,
         late_decisions: _builtins.int = ...,
+        features: _abc.Mapping[_builtins.str, Global___Feature] | None = ...,
         slicing: _slicing_pb2.SlicingReport | None = ...,
         edge: _edge_pb2.EdgeReport | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["edge", b"edge", "problem", b"problem", "slicing", b"slicing"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cell_id", b"cell_id", "edge", b"edge", "late_decisions", b"late_decisions", "learning_blocks", b"learning_blocks", "problem", b"problem", "slicing", b"slicing", "slot", b"slot"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cell_id", b"cell_id", "edge", b"edge", "features", b"features", "late_decisions", b"late_decisions", "learning_blocks", b"learning_blocks", "problem", b"problem", "slicing", b"slicing", "slot", b"slot"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_problem: _TypeAlias = _typing.Literal["slicing", "edge"]  # noqa: Y015
     _WhichOneofArgType_problem: _TypeAlias = _typing.Literal["problem", b"problem"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_problem) -> _WhichOneofReturnType_problem | None: ...
 
 Global___Report: _TypeAlias = Report  # noqa: Y015
+
+@_typing.final
+class Feature(_message.Message):
+    """One value for a cell's feature; for a unit feature, one for each slice or service, in the description's order."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    VALUES_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def values(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """From -1e15 to 1e15."""
+
+    def __init__(
+        self,
+        *,
+        values: _abc.Iterable[_builtins.float] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["values", b"values"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Feature: _TypeAlias = Feature  # noqa: Y015
 
 @_typing.final
 class Decision(_message.Message):

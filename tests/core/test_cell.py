@@ -7,20 +7,19 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from slotwise.backends.planes.out_of_band import OutOfBand
+from slotwise.backends.algorithms.network import parameter_count
+from slotwise.backends.planes.fixed import OutOfBand
 from slotwise.backends.planes.spare import Spare
-from slotwise.backends.policies import dqn_paper
 from slotwise.backends.policies.dqn import Dqn
-from slotwise.backends.policies.network import parameter_count
 from slotwise.controller.assembly import build_cell
 from slotwise.controller.core.cell import Cell, Mode
-from slotwise.controller.core.messages import Proposal, Source, Weights
+from slotwise.controller.core.messages import Budget, Proposal, Source, Weights
 from slotwise.controller.core.plugins import Context
 from slotwise.controller.errors import InputError, ReportError, StaleReportError
 from slotwise.controller.problems.slicing.problem import Slicing, SlicingTwin
 from slotwise.controller.problems.slicing.spec import SlicingReport
 from slotwise.controller.settings.backends import Backends
-from support.slicing import history, part, scenario, scenarios
+from support.slicing import PAPER_SIZES, history, part, scenario, scenarios
 
 PLANES = st.sampled_from(["spare", "dynamic", "static:1", "out-of-band"])
 TERSE = {"reports_loss": False, "reports_latency": False}
@@ -32,7 +31,9 @@ def cell_for(described, **chosen):
 
 
 class Scripted(Dqn):
-    """A test double: a guarded policy whose allocation is a function that the test gives."""
+    """A test double: a monitored policy whose allocation is a function that the test gives."""
+
+    is_rule = False
 
     def __init__(self, problem, script, needed):
         super().__init__(Context(problem))
@@ -184,8 +185,8 @@ def test_whatever_a_policy_says_that_it_needs_the_cell_decides(needed):
 
 def test_a_plane_may_build_on_a_bundled_one_and_count_in_numpys_numbers():
     class OneBlock(Spare):
-        def share(self, observation, wanted_blocks, propose):
-            return [propose(np.int64(11)).allocation, np.minimum(wanted_blocks, 1)]
+        def budget(self, observation, wanted_blocks, granted_blocks):
+            return Budget(reserved=np.int64(1))
 
     cell = scripted(scenario(), plane=OneBlock)
     made = [decision for _, decision in history(scenario().world(0), cell.decide, 50)]
@@ -206,16 +207,16 @@ def test_what_a_policy_is_given_can_be_pickled():
 
 def test_learning_uses_what_was_applied_rather_than_what_was_decided():
     cell = cell_for(scenario(**TERSE), policy="dqn-paper", plane="out-of-band")
-    cell.load(Weights(1, {"q": np.zeros(parameter_count(dqn_paper.SIZES), np.float32), "epsilon": np.zeros(1)}))
+    cell.load(Weights(1, {"q": np.zeros(parameter_count(PAPER_SIZES), np.float32), "epsilon": np.zeros(1)}))
     assert cell.decide(GOOD).allocation == [7, 5]
     cell.decide(replace(GOOD, slot=101, applied_blocks=[5, 7]))
     cell.decide(replace(GOOD, slot=102, applied_blocks=[0, 12]))
     (row,) = cell.learning.layout.decode(cell.experience.collect())
-    assert row[dqn_paper.SIZES[0]] == 2
+    assert row[PAPER_SIZES[0]] == 2
     assert cell.overridden == 2
 
 
-@pytest.mark.parametrize("flat", [np.full(parameter_count(dqn_paper.SIZES), np.nan), np.zeros(7)])
+@pytest.mark.parametrize("flat", [np.full(parameter_count(PAPER_SIZES), np.nan), np.zeros(7)])
 def test_weights_that_are_not_finite_or_do_not_fit_never_go_live(flat):
     cell = cell_for(scenario(**TERSE), policy="dqn-paper")
     with pytest.raises(InputError, match="version 3"):

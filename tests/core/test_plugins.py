@@ -87,7 +87,7 @@ def test_an_incomplete_trainer_is_refused(install):
 @pytest.mark.parametrize("seed", range(5))
 def test_a_plug_in_that_loses_far_more_than_the_rule_is_replaced_even_if_it_asks_not_to_be(install, seed):
     class Lopsided:
-        guarded, baseline = False, True
+        baseline = True
 
         def __init__(self, context):
             pass

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from slotwise.controller.assembly import build_cell
-from slotwise.controller.core.messages import Proposal, Source, Weights
+from slotwise.controller.core.messages import Budget, Proposal, Source, Weights
 from slotwise.controller.errors import InputError, ReportError, validated
 from slotwise.controller.problems.edge.problem import Edge
 from slotwise.controller.problems.edge.spec import QUANTITIES, EdgeAllocation, EdgeReport, EdgeSpec
@@ -104,8 +104,8 @@ def test_any_proposal_is_made_feasible_and_then_left_alone(spec, columns, wanted
     problem = Edge(spec)
     ones = [[1.0] * len(spec.services)] * 3
     observation = problem.observe(report(spec, 0, EdgeAllocation(*ones), ones), [], True)
-    allocation, taken = problem.cede(observation, Proposal(EdgeAllocation(*columns)), wanted, min(forced, wanted))
-    feasible = problem.guard(allocation, taken)
+    proposal = Proposal(problem.guard(EdgeAllocation(*columns), 0))
+    feasible, taken = problem.commit(observation, proposal, Budget(0, wanted, min(forced, wanted)), True)
     assert taken <= wanted
     assert_feasible(spec, feasible, taken)
     assert problem.guard(feasible, taken) is feasible
@@ -160,8 +160,8 @@ def test_learning_takes_only_bandwidth_that_no_service_was_given():
     problem, demand = Edge(spec), [[1.0], [1e9], [6.5e7]]
     observation = problem.observe(report(spec, 0, EdgeAllocation(*demand), demand), [], True)
     proposal = problem.rule(observation, 10)
-    assert problem.cede(observation, proposal, 9, 0) == (proposal.allocation, 3)
-    squeezed, taken = problem.cede(observation, proposal, 9, 5)
+    assert problem.commit(observation, proposal, Budget(most=9), True) == (proposal.allocation, 3)
+    squeezed, taken = problem.commit(observation, proposal, Budget(most=9, least=5), True)
     assert (squeezed.bandwidth_bps, taken) == (pytest.approx([5e7]), 5)
 
 

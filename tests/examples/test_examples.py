@@ -12,6 +12,7 @@ from support.needs import ROOT, need, program
 from support.service import launch
 
 EXAMPLES = ROOT / "examples"
+SLOTWISE = (sys.executable, "-m", "slotwise.cli")
 
 
 def run(*command, **variables):
@@ -64,11 +65,32 @@ def test_the_embedded_example_learns_without_importing_grpc():
     assert int(re.match(r"policy version (\d+)", run(sys.executable, "-c", script))[1]) > 0
 
 
-def test_a_third_party_policy_is_found_by_its_entry_point(tmp_path):
-    source, target = shutil.copytree(EXAMPLES / "policy", tmp_path / "source"), tmp_path / "target"
+def install(example, folder):
+    """As a package outside the tree. Returns the variables under which it is found."""
+    source, target = shutil.copytree(EXAMPLES / example, folder / "source"), folder / "target"
     run(sys.executable, "-m", "pip", "install", "--no-index", "--no-build-isolation", "--target", target, source)
-    command = [sys.executable, "-m", "slotwise.cli", "run", "slicing-paper", "--slots", 2000, "--json"]
-    summary = json.loads(run(*command, "--policy", "proportional", PYTHONPATH=str(target)))
+    return {"PYTHONPATH": str(target)}
+
+
+def test_a_third_party_problem_runs_and_is_compared(tmp_path):
+    found, scenario = install("problem", tmp_path), EXAMPLES / "problem/pools.toml"
+    total = json.loads(run(*SLOTWISE, "run", scenario, "--json", **found))["total"]
+    assert total["rule_decisions"] == 10_000
+    assert 1 < total["waiting_jobs"] < 20
+    assert "waiting_jobs" in run(*SLOTWISE, "run", scenario, "--slots", 100, **found)
+    compare = ["compare", scenario, "--slots", 400, "--seeds", 1, "--jobs", 1, "--out", tmp_path / "report"]
+    assert "for waiting_jobs" in run(*SLOTWISE, *compare, **found)
+
+
+def test_the_public_import_has_every_name_that_it_lists_and_loads_no_torch():
+    script = "import sys; from slotwise.controller import *; Client, Embedded, QuotaSpec; print('torch' in sys.modules)"
+    assert run(sys.executable, "-c", script) == "False\n"
+    assert re.fullmatch(r"slotwise \d+\.\d+\.\d+\n", run(*SLOTWISE, "--version"))
+
+
+def test_a_third_party_policy_is_found_by_its_entry_point(tmp_path):
+    command = [*SLOTWISE, "run", "slicing-paper", "--slots", 2000, "--json", "--policy", "proportional"]
+    summary = json.loads(run(*command, **install("policy", tmp_path)))
     assert summary["policy"] == "proportional"
     assert summary["total"]["policy_decisions"] == 2000
     assert summary["total"]["lost"] == 0

@@ -86,7 +86,7 @@ def test_the_report_is_whole_in_a_browser_and_names_stay_text(compared):
     assert seen["headings"] == [
         "Last quarter",
         "Over time",
-        "Weighted QoS lost by each slice, in the last quarter",
+        "The slices, in the last quarter",
         "Whole run",
     ]
     assert all(name in seen["text"] for name in (*NAMES, "<img src=x>"))

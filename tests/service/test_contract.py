@@ -66,7 +66,12 @@ def test_the_protos_fields_are_the_cores():
     for problem, codec in CODECS.items():
         own = set(codec.spec.model_fields) - set(CellSpec.model_fields)
         assert own == names(getattr(pb.CellSpec(), problem))
-        assert {field.name for field in fields(codec.report)} == {"slot", "learning_blocks", *codec.report_columns}
+        assert {field.name for field in fields(codec.report)} == {
+            "slot",
+            "learning_blocks",
+            "features",
+            *codec.report_columns,
+        }
     assert [field.name for field in fields(EdgeAllocation)] == CODECS["edge"].allocation_columns
     assert all(pb.Source.Value(f"SOURCE_{source.name}") == source for source in Source)
 

@@ -9,8 +9,7 @@ import pandas as pd
 import pytest
 from safetensors.numpy import save
 
-from slotwise.backends.policies.dqn_paper import SIZES
-from slotwise.backends.policies.network import parameter_count
+from slotwise.backends.algorithms.network import parameter_count
 from slotwise.controller.core.messages import Source
 from slotwise.controller.errors import InputError, ReportError
 from slotwise.controller.problems.slicing.spec import SlicingReport
@@ -25,6 +24,7 @@ from slotwise.proto.v1 import controller_pb2, learner_pb2, learner_pb2_grpc
 from slotwise.simulator.scenario import load_scenario
 from support.history import Witness, marked_report, marked_spec, newest_checkpoints
 from support.service import eventually, launch
+from support.slicing import PAPER_SIZES
 
 LEARNING = ("--policy", "dqn-paper", "--plane", "out-of-band")
 
@@ -171,7 +171,7 @@ def test_weights_that_are_not_finite_never_go_live(start_service, connect):
         value, version = 0.0, 1
 
         def Exchange(self, request, context):
-            version, q = self.version, np.full(parameter_count(SIZES), self.value, np.float32)
+            version, q = self.version, np.full(parameter_count(PAPER_SIZES), self.value, np.float32)
             weights = save({"q": q, "epsilon": np.zeros(1, np.float32)})
             news = learner_pb2.PolicyNews(joined=True, version=version, weights=weights)
             return learner_pb2.ExchangeResponse(news=[news] * len(request.feeds))

@@ -10,8 +10,7 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from slotwise.backends.policies.dqn_paper import SIZES
-from slotwise.backends.policies.network import parameter_count
+from slotwise.backends.algorithms.network import parameter_count
 from slotwise.controller.assembly import build_cell
 from slotwise.controller.core.cell import Mode
 from slotwise.controller.core.messages import Weights
@@ -23,6 +22,7 @@ from slotwise.controller.storage.archive import read_archive
 from slotwise.controller.storage.archive_folder import folder_name
 from slotwise.controller.transport.access import Caller
 from support.history import marked_report, marked_spec
+from support.slicing import PAPER_SIZES
 
 CALLER = Caller("", True, "")
 GROUPS = ("east", "west")
@@ -31,7 +31,9 @@ FORMAT_1 = Path(__file__).parent / "format-1-memory"
 
 
 def numbered(version):
-    return Weights(version, {"q": np.full(parameter_count(SIZES), version / 1e3, "f"), "epsilon": np.zeros(1, "f")})
+    return Weights(
+        version, {"q": np.full(parameter_count(PAPER_SIZES), version / 1e3, "f"), "epsilon": np.zeros(1, "f")}
+    )
 
 
 def same(one, other):

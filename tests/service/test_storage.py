@@ -11,9 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from safetensors import SafetensorError
 
-from slotwise.backends.policies.dqn_paper import PaperDqn
-from slotwise.backends.rewards.formula import Formula
 from slotwise.cli.transitions import transitions
+from slotwise.controller import RewardFunction
 from slotwise.controller.assembly import build_cell
 from slotwise.controller.errors import InputError
 from slotwise.controller.learner.hosted import HostedPolicy
@@ -30,6 +29,7 @@ from slotwise.proto.v1.learner_pb2 import Join
 from slotwise.simulator.scenario import load_scenario
 from support.history import check_state, marked_spec, newest_checkpoints
 from support.service import eventually
+from support.slicing import PAPER_LAYOUT
 
 FORMAT_1 = Path(__file__).parent / "format-1"
 
@@ -43,12 +43,12 @@ def newest_number(kept):
 
 
 def hosted(folder, **settings):
-    join = Join(cell=write_spec(marked_spec()), policy="dqn-paper", row_width=PaperDqn.layout.width)
+    join = Join(cell=write_spec(marked_spec()), policy="dqn-paper", row_width=PAPER_LAYOUT.width)
     return HostedPolicy(join, 0, folder, LearningSettings(**settings))
 
 
 def learn(policy, rows=300):
-    policy.learner.feed(np.random.default_rng(0).random((rows, PaperDqn.layout.width), np.float32).tobytes())
+    policy.learner.feed(np.random.default_rng(0).random((rows, PAPER_LAYOUT.width), np.float32).tobytes())
     while policy.learner.train():
         pass
 
@@ -123,8 +123,8 @@ def test_a_restart_resumes_weights_optimiser_and_replay(tmp_path):
 
 def test_a_policy_that_fails_to_join_lets_go_of_its_reward(tmp_path, monkeypatch):
     closed = []
-    monkeypatch.setattr(Formula, "close", lambda reward: closed.append(reward))
-    join = Join(cell=write_spec(marked_spec()), policy="dqn-paper", row_width=PaperDqn.layout.width, weights=b"rot")
+    monkeypatch.setattr(RewardFunction, "close", lambda reward: closed.append(reward))
+    join = Join(cell=write_spec(marked_spec()), policy="dqn-paper", row_width=PAPER_LAYOUT.width, weights=b"rot")
     with pytest.raises(SafetensorError):
         HostedPolicy(join, 1, tmp_path, LearningSettings())
     assert len(closed) == 1
@@ -132,14 +132,14 @@ def test_a_policy_that_fails_to_join_lets_go_of_its_reward(tmp_path, monkeypatch
 
 def test_replay_keeps_its_newest_rows_within_its_share_of_memory(tmp_path):
     policy = hosted(tmp_path)
-    policy.learner.feed(np.arange(5000 * PaperDqn.layout.width, dtype=np.float32).tobytes())
+    policy.learner.feed(np.arange(5000 * PAPER_LAYOUT.width, dtype=np.float32).tobytes())
     newest = policy.learner.replay.contents()[-3000:]
     policy.fit_replay(newest.nbytes)
     assert np.array_equal(policy.learner.replay.contents(), newest)
 
 
 def test_replay_that_shrank_grows_back_when_there_is_room_again(tmp_path):
-    policy, rows = hosted(tmp_path), np.ones((5000, PaperDqn.layout.width), np.float32).tobytes()
+    policy, rows = hosted(tmp_path), np.ones((5000, PAPER_LAYOUT.width), np.float32).tobytes()
     for budget_bytes, expected in ((0, 2048), (1e9, 7048)):
         policy.fit_replay(budget_bytes)
         policy.learner.feed(rows)

@@ -7,16 +7,16 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from slotwise.backends.policies import dqn, dqn_paper
-from slotwise.backends.policies.network import Network
-from slotwise.backends.policies.torch_network import TorchNetwork
+from slotwise.backends.algorithms.network import Network
+from slotwise.backends.algorithms.torch_network import TorchNetwork
+from slotwise.backends.policies import dqn
 from slotwise.controller.assembly import build_cell, build_learner
 from slotwise.controller.lockstep import Lockstep
 from slotwise.controller.problems.slicing.problem import Slicing
 from slotwise.controller.settings.backends import Backends
 from slotwise.simulator.loop import simulate
 from slotwise.simulator.scenario import load_scenario
-from support.slicing import history, part, scenario
+from support.slicing import PAPER_SIZES, history, part, scenario
 
 POLICIES = ["dqn", "dqn-paper"]
 # Two slices, one of which must be guessed.
@@ -40,7 +40,7 @@ def in_torch(flat, sizes, rows):
     return rows
 
 
-@pytest.mark.parametrize("sizes", [dqn.SIZES, dqn_paper.SIZES])
+@pytest.mark.parametrize("sizes", [dqn.SIZES, PAPER_SIZES])
 def test_the_slot_path_chooses_the_action_that_torch_would(sizes):
     network = TorchNetwork(sizes, np.random.default_rng(0))
     rows = torch.randn(500, sizes[0], generator=torch.Generator().manual_seed(0)) * 3
@@ -62,7 +62,7 @@ def test_the_written_out_gradient_and_adam_equal_torchs():
         slope = 2 * network(rows.detach())
         network.backward(slope)
         torch.testing.assert_close(network.gradient, flat.grad, atol=1e-4, rtol=1e-3)
-        torch.testing.assert_close(network.input_slope(slope), rows.grad, atol=1e-4, rtol=1e-3)
+        torch.testing.assert_close(network.input_gradient(slope), rows.grad, atol=1e-4, rtol=1e-3)
         optimiser.step()
         network.adam(0.01)
     torch.testing.assert_close(network.flat, flat.detach(), atol=1e-4, rtol=1e-3)

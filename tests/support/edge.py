@@ -47,5 +47,5 @@ def judged(spec, taste, seed=0):
     driver = Lockstep(spec, Backends(policy="rule"))
     driver.cell = build_cell(spec, Backends(reward="llm", seed=seed))
     policy = driver.cell.learning
-    driver.learner = Learner(policy.layout, policy.trainer(), taste, seed)
+    driver.learner = Learner(policy, policy.trainer(), taste, seed, {})
     return driver

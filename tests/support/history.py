@@ -9,9 +9,9 @@ import random
 
 import numpy as np
 
-from slotwise.backends.policies.dqn_paper import PaperDqn
 from slotwise.controller.problems.slicing.spec import SliceSpec, SlicingReport, SlicingSpec
 from slotwise.controller.storage.archive import read_archive
+from support.slicing import PAPER_LAYOUT
 
 BASE = 1500
 BLOCKS = 15
@@ -78,7 +78,7 @@ class Witness:
 
 
 def transitions_in(replay):
-    batches = PaperDqn.layout.batches(replay[:, :-1], replay[:, -1], None)
+    batches = PAPER_LAYOUT.batches(replay[:, :-1], replay[:, -1], None)
 
     def serials(features):
         low, high = np.expm1(features[:, [0, 6]].astype(float) * math.log1p(BASE)).round().astype(int).T

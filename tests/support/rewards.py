@@ -5,7 +5,7 @@ from contextlib import ExitStack, closing
 import numpy as np
 import pytest
 
-from slotwise.controller.assembly import KINDS
+from slotwise.controller.assembly import build_problem
 from slotwise.controller.core.plugins import build
 from slotwise.controller.core.samples import Layout
 from slotwise.controller.problems.edge.outcome import COLUMNS
@@ -49,6 +49,6 @@ def make_reward(judge, tmp_path):
         def make(name="llm-direct", scenario="edge-paper", **settings):
             spec = load_scenario(scenario).world(0).spec
             backends = Backends(**{"llm_url": judge.url, "state_dir": tmp_path, "lockstep": True, **settings})
-            return stack.enter_context(closing(build("rewards", name, KINDS[spec.problem].problem(spec), 0, backends)))
+            return stack.enter_context(closing(build("rewards", name, build_problem(spec), 0, backends)))
 
         yield make

@@ -4,7 +4,11 @@ from collections import deque
 
 from hypothesis import strategies as st
 
+from slotwise.controller import Layout
 from slotwise.simulator.slicing import SlicingScenario
+
+# The network and the samples of `dqn-paper`, as format 1 stores them.
+PAPER_SIZES, PAPER_LAYOUT = (13, 64, 32, 3), Layout(13, 1, 2, 10, 13)
 
 
 def part(name, users=8, off_to_on=0.5, on_to_off=0.5, **more):

@@ -29,6 +29,7 @@ class EdgeObservation:
         self.applied = applied
         self.estimates = estimates
         self._capacity = capacity
+        self.features: dict[str, Any] = {}
         # In services: one that got nothing has lost 1.
         self.qos_lost = 0.0
         self.qos_offered = len(estimates) / 3

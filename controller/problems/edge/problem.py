@@ -1,11 +1,11 @@
 """The edge problem, as the core and the planes see it."""
 
 from collections.abc import Mapping, Sequence
-from itertools import accumulate, pairwise
-from typing import Any, ClassVar, Final
+from typing import Any, ClassVar
 
 from slotwise.controller.core.columns import Columns
-from slotwise.controller.core.messages import Arrays, Floats, Proposal
+from slotwise.controller.core.messages import Arrays, Budget, Floats, Proposal
+from slotwise.controller.core.problem import Capacity
 from slotwise.controller.errors import ReportError
 from slotwise.controller.problems.edge import outcome
 from slotwise.controller.problems.edge.forecast import ForecastSettings
@@ -18,15 +18,13 @@ from slotwise.controller.problems.edge.spec import (
     MEMORY,
     QUANTITIES,
     RESOURCES,
+    SUMMED,
     EdgeAllocation,
     EdgeReport,
     EdgeSpec,
 )
 
 __all__ = ["Edge", "EdgeObservation"]
-
-# The units of the three resources, summed over time.
-SUMMED: Final = ("cpu_seconds", "memory_byte_seconds", "bandwidth_bytes")
 
 
 class Edge:
@@ -39,8 +37,7 @@ class Edge:
         self.node = node = Node(spec)
         self.units = [part.name for part in spec.services]
         self.blocks = spec.blocks
-        self.floor_blocks = node.floor_blocks
-        self.block_bytes = node.bps(1) * spec.slot_seconds / 8
+        self.capacity = Capacity(spec.blocks, node.floor_blocks, node.bps(1) * spec.slot_seconds / 8)
         self.history = History(spec, node, settings or ForecastSettings())
         self._known = spec.reports_next_demand
         self._managed = [resource not in spec.unmanaged for resource in RESOURCES]
@@ -85,13 +82,6 @@ class Edge:
                     amounts[3 * index + resource] = float(amount)
         return amounts
 
-    def applied(self, report: EdgeReport) -> EdgeAllocation:
-        """What is not managed counts as applied."""
-        columns = [report.applied_cpu_cores, report.applied_memory_bytes, report.applied_bandwidth_bps]
-        least = self.node.least_amounts
-        kept = [list(columns[index]) if self._managed[index] else least[index] for index in range(3)]
-        return EdgeAllocation(kept[0], kept[1], kept[2])
-
     def rule(self, observation: EdgeObservation, blocks: int) -> Proposal[EdgeAllocation]:
         """The demand if it is known. Otherwise a forecast with headroom, and for memory its peaks."""
         return Proposal(self.divide(observation, [part.wanted for part in observation.estimates], blocks))
@@ -114,37 +104,22 @@ class Edge:
         memory = max_min_fair(least, [max(one, other) for one, other in zip(asked, least)], node.room(MEMORY, blocks))
         return EdgeAllocation(allocation.cpu_cores, memory, allocation.bandwidth_bps)
 
-    def count(self, allocation: EdgeAllocation) -> None:
-        self._asked = allocation
-
-    def claims(self, observation: EdgeObservation) -> tuple[list[int], list[int], list[int]]:
-        least, estimates = self.node.least_amounts[BANDWIDTH], observation.estimates[BANDWIDTH::3]
-        floors = self._whole_blocks(least)
-        floors[-1] += self.floor_blocks - sum(floors)
-        expected = [max(part.level, bps) for part, bps in zip(estimates, least)]
-        covered = [max(part.wanted, bps) for part, bps in zip(estimates, least)]
-        return floors, self._whole_blocks(expected), self._whole_blocks(covered)
-
-    def complete(self, observation: EdgeObservation, claimed: list[int], blocks: int) -> EdgeAllocation:
-        """Bandwidth is not tied to whole blocks, and the rule meets the three levels in turn by itself."""
-        return self.rule(observation, blocks).allocation
-
-    def spare(self, observation: EdgeObservation, proposal: Proposal[EdgeAllocation]) -> int:
-        """Only bandwidth that no service was given is spare."""
-        given = total([float(bps) for bps in proposal.allocation.bandwidth_bps])
-        return self.blocks - max(self.node.blocks_for(given), self.floor_blocks)
-
-    def cede(
-        self, observation: EdgeObservation, proposal: Proposal[EdgeAllocation], wanted: int, forced: int
+    def commit(
+        self, observation: EdgeObservation, proposal: Proposal[EdgeAllocation], budget: Budget, protect: bool
     ) -> tuple[EdgeAllocation, int]:
-        allocation, free = proposal.allocation, self.spare(observation, proposal)
-        if free >= forced:
-            return allocation, min(free, wanted)
-        taken = min(forced, self.blocks - self.floor_blocks)
-        asked = [float(bps) for bps in self.node.guard(allocation, self.blocks).bandwidth_bps]
-        needed = [part.needed for part in observation.estimates[BANDWIDTH::3]]
-        squeezed = self.node.column(BANDWIDTH, asked, needed, self.blocks - taken)
-        return EdgeAllocation(allocation.cpu_cores, allocation.memory_bytes, squeezed), taken
+        """Only bandwidth that no service was given is spare. In a learning slot, the proposal is the rule's."""
+        allocation, taken, node = proposal.allocation, budget.reserved, self.node
+        if budget.most:
+            asked = [float(bps) for bps in allocation.bandwidth_bps]
+            spare = self.blocks - taken - max(node.blocks_for(total(asked)), node.floor_blocks)
+            wanted = budget.take(spare)
+            taken = min(taken + wanted, self.blocks - node.floor_blocks)
+            if wanted > spare:
+                needed = [part.needed for part in observation.estimates[BANDWIDTH::3]]
+                squeezed = node.column(BANDWIDTH, asked, needed, self.blocks - taken)
+                allocation = EdgeAllocation(allocation.cpu_cores, allocation.memory_bytes, squeezed)
+        self._asked = self.protect(observation, allocation, self.blocks - taken) if protect else allocation
+        return self._asked, taken
 
     def twin(self, observation: EdgeObservation, with_backlog: bool) -> tuple[Any, Any]:
         twin = EdgeTwin(self, self._losses.copy())
@@ -181,18 +156,12 @@ class Edge:
     def recall(self, arrays: Arrays) -> None:
         self.history.restore(arrays)
 
-    def _whole_blocks(self, bps: list[float]) -> list[int]:
-        """Rounded on the running sum, so that many small services don't claim a block each."""
-        ends = [self.node.blocks_for(amount) for amount in accumulate(bps, initial=0.0)]
-        return [end - start for start, end in pairwise(ends)]
-
 
 class EdgeTwin:
     """Demand is the same whatever is allocated, so the twin borrows it, and its forecast, from the real node."""
 
     def __init__(self, problem: Edge, losses: Losses) -> None:
         self._problem, self._losses = problem, losses
-        self.blocks = problem.blocks
 
     def step(self, slot: int, real: EdgeObservation, allocation: EdgeAllocation) -> EdgeObservation:
         applied = self._problem.by_service(allocation.cpu_cores, allocation.memory_bytes, allocation.bandwidth_bps)
@@ -205,3 +174,8 @@ class EdgeTwin:
 
     def rule(self, observation: EdgeObservation, blocks: int) -> Proposal[EdgeAllocation]:
         return self._problem.rule(observation, blocks)
+
+    def commit(
+        self, observation: EdgeObservation, proposal: Proposal[EdgeAllocation], budget: Budget, protect: bool
+    ) -> tuple[EdgeAllocation, int]:
+        return self._problem.protect(observation, proposal.allocation, self._problem.blocks), 0

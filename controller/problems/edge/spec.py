@@ -1,9 +1,9 @@
 """How an edge node is described, what it reports, and what it is told. proto/v1/edge.proto documents each field."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import ClassVar, Literal, Self, TypeAlias
+from typing import Any, ClassVar, Literal, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +16,8 @@ MAX_BLOCKS = 100_000
 RESOURCES = ("cpu", "memory", "bandwidth")
 # The same three, as the names of fields end.
 QUANTITIES = ("cpu_cores", "memory_bytes", "bandwidth_bps")
+# And summed over time.
+SUMMED = ("cpu_seconds", "memory_byte_seconds", "bandwidth_bytes")
 CPU, MEMORY, BANDWIDTH = range(3)
 DAY_SECONDS = 86_400
 # At a cost of c, demand is best covered in c of every c + 1 slots. So a forecast runs a risk of shortfall of 5%.
@@ -52,6 +54,7 @@ class ServiceSpec(Strict):
 
 class EdgeSpec(CellSpec):
     problem: ClassVar[str] = "edge"
+    unit: ClassVar[str] = "service"
 
     cpu_cores: float = Field(ge=1e-3, le=MAX_AMOUNT)
     memory_bytes: float = Field(ge=1, le=MAX_AMOUNT)
@@ -99,6 +102,8 @@ class EdgeReport:
     next_memory_bytes: Sequence[float] = ()
     next_bandwidth_bps: Sequence[float] = ()
     latency_seconds: Sequence[float] = ()
+    # Those that the cell declared, by name: a number, or one for each service.
+    features: Mapping[str, Any] | None = None
 
 
 @dataclass(slots=True)

@@ -1,8 +1,8 @@
 """How a quota cell is described, what it reports, and what it is told. proto/v1/quota.proto documents each field."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -79,6 +79,7 @@ class QuotaSlice(Strict):
 
 class QuotaSpec(CellSpec):
     problem: ClassVar[str] = "quota"
+    unit: ClassVar[str] = "slice"
 
     blocks: int = Field(ge=1, le=MAX_BLOCKS)
     link_bps: float = Field(ge=1, le=MAX_AMOUNT)
@@ -145,6 +146,8 @@ class QuotaReport:
     uplink_late_ratio: Sequence[float] = ()
     uplink_mean_latency_ms: Sequence[float] = ()
     uplink_slowest_ue_mbps: Sequence[float] = ()
+    # Those that the cell declared, by name: a number, or one for each slice.
+    features: Mapping[str, Any] | None = None
 
 
 @dataclass(slots=True)

@@ -1,7 +1,7 @@
 """What the controller knows of each slice, worked out from as little as backlog and served bytes."""
 
 import math
-from typing import Final
+from typing import Any, Final
 
 from mypy_extensions import mypyc_attr
 
@@ -74,6 +74,8 @@ class SlicingObservation:
         self.slot = slot
         # Whether the counters have proved too old to act on. Forecasts are then the slices' mean rates.
         self.stale = stale
+        self.credible = not stale
+        self.features: dict[str, Any] = {}
         self.slices = slices
         self.qos_lost = qos_lost
         self.qos_offered = qos_offered

@@ -11,11 +11,13 @@ import numpy as np
 from mypy_extensions import mypyc_attr
 
 from slotwise.controller.core.columns import Columns
-from slotwise.controller.core.messages import Arrays, Floats, Proposal
+from slotwise.controller.core.messages import Arrays, Budget, Floats, Proposal
+from slotwise.controller.core.problem import Capacity
 from slotwise.controller.errors import ReportError
 from slotwise.controller.problems.slicing import outcome
 from slotwise.controller.problems.slicing.link import Link, Queue, Requirement
 from slotwise.controller.problems.slicing.observation import SliceObserver, SliceState, SlicingObservation
+from slotwise.controller.problems.slicing.response import Response
 from slotwise.controller.problems.slicing.rule import Scheduler, apportion, divide
 from slotwise.controller.problems.slicing.settings import SlicingSettings
 from slotwise.controller.problems.slicing.spec import SlicingReport, SlicingSpec
@@ -46,7 +48,7 @@ class Totals:
 class Slicing:
     outcome_columns: ClassVar[tuple[str, ...]] = outcome.COLUMNS
 
-    def __init__(self, spec: SlicingSpec, settings: SlicingSettings | None = None) -> None:
+    def __init__(self, spec: SlicingSpec, by_formula: bool = True, settings: SlicingSettings | None = None) -> None:
         self.spec = spec
         self.settings = settings = settings or SlicingSettings()
         self.units = [part.name for part in spec.slices]
@@ -55,6 +57,8 @@ class Slicing:
         self._terms = [Requirement(part, spec.block_bytes) for part in spec.slices]
         self.scheduler = Scheduler(spec, self._terms, settings)
         self.floor_blocks = sum(self.scheduler.floors)
+        self.capacity = Capacity(spec.blocks, self.floor_blocks, spec.block_bytes)
+        self._response = Response(len(spec.slices))
         weights = self.scheduler.weights
         total = sum(weights, 0.0)
         self._observers = [
@@ -91,7 +95,7 @@ class Slicing:
         held_slots = max(min(slots, self._period), 1)
         self._slot, self._period = report.slot, slots
         if len(in_flight) < self._delay:
-            in_flight = [self.applied(report)] * (self._delay - len(in_flight)) + in_flight
+            in_flight = [list(report.applied_blocks)] * (self._delay - len(in_flight)) + in_flight
         self._latest = slices = self._read(report, slots)
         stale = self._counters_are_stale()
         qos_lost = qos_offered = 0.0
@@ -104,11 +108,14 @@ class Slicing:
             worth, totals = self.scheduler.weights[index] * state.efficiency, self._totals[index]
             qos_offered += worth * state.mean
             qos_lost += worth * (state.lost + state.late)
+            self._response.add(index, state.applied, state.served * state.efficiency, state.backlog * state.efficiency)
             totals.applied_blocks += state.applied
             totals.served_packets += state.served * state.efficiency
             totals.lost_packets += state.lost * state.efficiency
             totals.qos_lost += worth * (state.lost + state.late)
-        return SlicingObservation(report.slot, slices, qos_lost, qos_offered, stale)
+        observation = SlicingObservation(report.slot, slices, qos_lost, qos_offered, stale)
+        observation.credible = not (stale or self._response.echoes)
+        return observation
 
     def _read(self, report: SlicingReport, slots: int) -> list[SliceState]:
         size, slices = self.block_bytes, []
@@ -148,15 +155,14 @@ class Slicing:
         return self._stale_reports > 0
 
     def notices(self) -> list[str]:
+        if self._response.echoes and not self._stale_reports:
+            return ["nothing is being learned: served_bytes do not follow applied_blocks, so decisions are not applied"]
         if not self._stale_reports:
             return []
         return [
             "served_bytes do not follow applied_blocks, so the counters are stale or decisions are not applied; "
             "until that is mended, blocks follow each slice's mean rate"
         ]
-
-    def applied(self, report: SlicingReport) -> Blocks:
-        return list(report.applied_blocks)
 
     def rule(self, observation: SlicingObservation, blocks: int) -> Proposal[Blocks]:
         scheduler = self.scheduler
@@ -193,11 +199,22 @@ class Slicing:
             extra = apportion(room - self.floor_blocks, extra)
         return [floor + more for floor, more in zip(floors, extra)]
 
-    def count(self, allocation: Blocks) -> None:
+    def commit(
+        self, observation: SlicingObservation, proposal: Proposal[Blocks], budget: Budget, protect: bool
+    ) -> tuple[Blocks, int]:
+        allocation, taken = proposal.allocation, budget.reserved
+        if budget.learning_slot:
+            allocation, taken = self._learning_slot(observation, budget)
+        if protect:
+            allocation = self.protect(observation, allocation, self.blocks - taken)
+        if budget.most and not budget.learning_slot:
+            allocation, ceded = self._cede(observation, allocation, _needs(observation, proposal), budget)
+            taken += ceded
         for totals, blocks in zip(self._totals, allocation):
             totals.asked_blocks += blocks
+        return allocation, taken
 
-    def claims(self, observation: SlicingObservation) -> tuple[Blocks, Blocks, Blocks]:
+    def _learning_slot(self, observation: SlicingObservation, budget: Budget) -> tuple[Blocks, int]:
         expiring, pressed = [], []
         for part, state in zip(self.spec.slices, observation.slices):
             room = math.inf if part.queue_limit_bytes is None else part.queue_limit_bytes / self.block_bytes
@@ -205,21 +222,22 @@ class Slicing:
             due = state.urgent if part.grace_slots is not None else 0
             expiring.append(math.ceil(max(due, 0) - 1e-6))
             pressed.append(math.ceil(max(over, 0) - 1e-6))
-        return self.scheduler.floors, expiring, pressed
+        claimed, taken = greedy(self.blocks, self.scheduler.floors, expiring, pressed, budget.most, budget.least)
+        return self.complete(observation, claimed, self.blocks - taken), taken
 
-    def spare(self, observation: SlicingObservation, proposal: Proposal[Blocks]) -> int:
-        return sum(self._surplus(observation, proposal))
-
-    def cede(
-        self, observation: SlicingObservation, proposal: Proposal[Blocks], wanted: int, forced: int
-    ) -> tuple[Blocks, int]:
+    def _cede(self, observation: SlicingObservation, given: Blocks, needed: Any, budget: Budget) -> tuple[Blocks, int]:
+        """Take spare blocks in proportion to each slice's surplus, and any others from where they do least harm."""
         slices, floors = observation.slices, self.scheduler.least(observation, self.blocks)
-        surplus = self._surplus(observation, proposal)
+        surplus = []
+        for index, blocks in enumerate(given):
+            need: float = needed[index]
+            surplus.append(max(blocks - math.ceil(max(need, float(floors[index]))), 0) if need < blocks else 0)
         taken = sum(surplus)
+        wanted = budget.take(taken)
         if taken > wanted:
             surplus, taken = apportion(wanted, surplus), wanted
-        allocation = [blocks - less for blocks, less in zip(proposal.allocation, surplus)]
-        while taken < forced and (givers := [i for i, floor in enumerate(floors) if allocation[i] > floor]):
+        allocation = [blocks - less for blocks, less in zip(given, surplus)]
+        while taken < wanted and (givers := [i for i, floor in enumerate(floors) if allocation[i] > floor]):
             harms = [(slices[i].urgent >= allocation[i] - 1, self._worth(i, slices[i]), i) for i in givers]
             allocation[min(harms)[2]] -= 1
             taken += 1
@@ -231,6 +249,7 @@ class Slicing:
             queue.preload(observer.ages.by_age(observer.backlog) if with_backlog else [], observer.ages.stride)
         follower = copy.copy(self)
         follower._observers = [observer.copy() for observer in self._observers]
+        follower._response = Response(len(self.units))
         follower._totals = [Totals() for _ in self.units]
         return twin, follower
 
@@ -267,16 +286,25 @@ class Slicing:
             if name in saved and slot_seconds == self.spec.slot_seconds and saved[name][-1] > COLLAPSED_EFFICIENCY:
                 observer.recall(saved[name], float(block_bytes / self.block_bytes))
 
-    def _surplus(self, observation: SlicingObservation, proposal: Proposal[Blocks]) -> Blocks:
-        needed = _needs(observation, proposal)
-        surplus, floors = [], self.scheduler.least(observation, self.blocks)
-        for index, blocks in enumerate(proposal.allocation):
-            need: float = needed[index]
-            surplus.append(max(blocks - math.ceil(max(need, float(floors[index]))), 0) if need < blocks else 0)
-        return surplus
-
     def _worth(self, index: int, state: SliceState) -> float:
         return self.scheduler.weights[index] * (1.0 if state.need_scale else state.pressure)
+
+
+def greedy(blocks: int, floors: Blocks, expiring: Blocks, pressed: Blocks, most: int, least: int) -> tuple[Blocks, int]:
+    """Solve eq. 17: after `least` for learning, expiring packets, then backlog over the threshold, then learning.
+
+    Returns each slice's claim and the blocks for learning.
+    """
+    claimed = list(floors)
+    assured = min(least, most, blocks - sum(floors))
+    left = blocks - sum(floors) - assured
+    # A block that meets both kinds of claim at once goes first.
+    for levels in ([*map(min, expiring, pressed)], expiring, pressed):
+        for index, level in enumerate(levels):
+            more = min(max(level - claimed[index], 0), left)
+            claimed[index] += more
+            left -= more
+    return claimed, min(most, assured + left)
 
 
 @lru_cache(maxsize=64)

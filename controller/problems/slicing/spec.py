@@ -1,9 +1,9 @@
 """How a slicing cell is described, and what it reports. proto/v1/slicing.proto documents each field."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 from pydantic import Field, model_validator
 
@@ -51,6 +51,7 @@ class SliceSpec(Strict):
 
 class SlicingSpec(CellSpec):
     problem: ClassVar[str] = "slicing"
+    unit: ClassVar[str] = "slice"
 
     blocks: int = Field(ge=1, le=MAX_BLOCKS)
     block_bytes: float = Field(ge=1, le=1e12)
@@ -83,3 +84,5 @@ class SlicingReport:
     min_latency_slots: Sequence[float] = ()
     max_latency_slots: Sequence[float] = ()
     block_bytes: Sequence[float] = ()
+    # Those that the cell declared, by name: a number, or one for each slice.
+    features: Mapping[str, Any] | None = None

@@ -7,21 +7,19 @@ gradients with autograd's. Inside, values are [unit, row]: a narrow layer's prod
 
 import math
 from collections.abc import Sequence
-from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from slotwise.backends.policies.network import parameter_count, split_layers
+from slotwise.backends.algorithms.network import parameter_count, split_layers
 from slotwise.controller.core.messages import Arrays, Floats
 
 # More threads only slow such small products, and would take the slot path's core.
 torch.set_num_threads(1)
 
-_relu_backward = torch.ops.aten.threshold_backward.default
-# The kernel behind torch.optim.Adam(fused=True), with that class's defaults.
-_adam = partial(torch._fused_adam_, beta1=0.9, beta2=0.999, eps=1e-8, weight_decay=0.0, amsgrad=False, maximize=False)
+# The defaults of torch.optim.Adam.
+BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-8
 
 
 def tensor(array: Floats) -> Tensor:
@@ -47,7 +45,6 @@ class TorchNetwork:
         self._mean = torch.zeros(shape)
         self._square = torch.zeros(shape)
         self._steps = 0
-        self._steps_tensor = torch.zeros(())
 
     def __call__(self, rows: Tensor) -> Tensor:
         """The forward pass, from [row, input] to [row, output]. `backward` refers to the latest one."""
@@ -60,24 +57,24 @@ class TorchNetwork:
             values = self._affine(bias, matrix, values)
         return values.mT
 
-    def backward(self, slope: Tensor) -> None:
-        """Set `gradient`, given the slope of the loss in the outputs of the first rows, or of all."""
-        rows, slope = slope.shape[-2], slope.mT.contiguous()
+    def backward(self, upstream: Tensor) -> None:
+        """Set `gradient`, given that of the loss in the outputs of the first rows, or of all."""
+        rows, upstream = upstream.shape[-2], upstream.mT.contiguous()
         for index in reversed(range(len(self.layers))):
             values, (matrix, bias) = self._inputs[index], self._gradients[index]
             if rows < values.shape[-1]:
                 values = values.narrow(-1, 0, rows)
-            self._product(values, slope.mT, out=matrix)
-            torch.sum(slope, -1, out=bias)
+            self._product(values, upstream.mT, out=matrix)
+            torch.sum(upstream, -1, out=bias)
             if index:
-                slope = self._slope_before(index, slope, values)
+                upstream = self._back_through(index, upstream, values)
 
-    def input_slope(self, slope: Tensor) -> Tensor:
-        """The slope of the loss in the inputs. Leaves `gradient` alone."""
-        slope = slope.mT
+    def input_gradient(self, upstream: Tensor) -> Tensor:
+        """The gradient of the loss in the inputs. Leaves `gradient` alone."""
+        upstream = upstream.mT
         for index in reversed(range(1, len(self.layers))):
-            slope = self._slope_before(index, slope, self._inputs[index])
-        return self._product(self.layers[0][0], slope).mT
+            upstream = self._back_through(index, upstream, self._inputs[index])
+        return self._product(self.layers[0][0], upstream).mT
 
     def forget(self) -> None:
         """Drop the latest forward pass. Its inputs can be a view that keeps a whole round's batches alive."""
@@ -86,16 +83,18 @@ class TorchNetwork:
     def adam(self, rate: float) -> None:
         self.forget()
         self._steps += 1
-        self._steps_tensor.fill_(self._steps)
-        _adam([self.flat], [self.gradient], [self._mean], [self._square], [], [self._steps_tensor], lr=rate)
+        self._mean.lerp_(self.gradient, 1 - BETA1)
+        self._square.lerp_(self.gradient.square(), 1 - BETA2)
+        correction = math.sqrt(1 - BETA2**self._steps)
+        scale = self._square.sqrt().add_(EPSILON * correction)
+        self.flat.addcdiv_(self._mean, scale, value=-rate * correction / (1 - BETA1**self._steps))
 
-    def _slope_before(self, index: int, slope: Tensor, inputs: Tensor) -> Tensor:
+    def _back_through(self, index: int, upstream: Tensor, inputs: Tensor) -> Tensor:
         """Back through a layer, and through the ReLU that made its `inputs`."""
         matrix = self.layers[index][0]
         # With one output the product is an outer one, which BLAS is slow at.
-        product = matrix * slope if matrix.shape[-1] == 1 else self._product(matrix, slope)
-        before: Tensor = _relu_backward(product, inputs, 0)
-        return before
+        product = matrix * upstream if matrix.shape[-1] == 1 else self._product(matrix, upstream)
+        return product.mul_(inputs.sign())
 
     def snapshot(self) -> Floats:
         return self.flat.numpy().copy()

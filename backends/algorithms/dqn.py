@@ -1,0 +1,64 @@
+"""DQN (Mnih et al., 2015), with the double-Q target of van Hasselt et al. (2016). The learner owns the replay."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
+from slotwise.backends.algorithms.settings import DqnSettings
+from slotwise.backends.algorithms.torch_network import TorchNetwork, tensor
+from slotwise.controller.core.messages import Arrays
+from slotwise.controller.core.samples import Batches
+
+
+class Dqn:
+    def __init__(self, sizes: Sequence[int], settings: DqnSettings, seed: int) -> None:
+        self.settings = settings
+        self.batch_rows, self.rows_per_update = settings.batch_rows, settings.rows_per_update
+        self.warmup_rows, self.replay_rows = settings.warmup_rows, settings.replay_rows
+        self.q = TorchNetwork(sizes, np.random.default_rng(seed))
+        self.target = TorchNetwork(sizes, np.random.default_rng(seed))
+        self.updates = 0
+        self._inputs, self._actions = sizes[0], sizes[-1]
+
+    @torch.inference_mode()
+    def update(self, batches: Batches) -> float:
+        settings = self.settings
+        states, next_states = tensor(batches.observation), tensor(batches.follow_up[..., : self._inputs])
+        actions = tensor(batches.action).long().clamp_(0, self._actions - 1)
+        rewards = tensor(batches.reward[..., None]) * settings.reward_scale
+        weights = tensor(batches.weight[..., None]) / batches.weight.shape[1]
+        for state, action, reward, next_state, weight in zip(states, actions, rewards, next_states, weights):
+            next_action = self.q(next_state).argmax(1, keepdim=True)
+            td_target = reward.add(self.target(next_state).gather(1, next_action), alpha=settings.gamma)
+            q_values = self.q(state)
+            td_error = q_values.gather(1, action).sub_(td_target)
+            # The gradient of the Huber loss is the error, clipped.
+            self.q.backward(q_values.zero_().scatter_(1, action, td_error.clamp(-1, 1).mul_(weight)))
+            rate = settings.first_learning_rate / (1 + self.updates / settings.rate_halved_updates)
+            self.q.adam(max(rate, settings.last_learning_rate))
+            self.updates += 1
+            if self.updates % settings.target_every_updates == 0:
+                self.target.flat.copy_(self.q.flat)
+        self.target.forget()
+        return float(torch.nn.functional.huber_loss(td_error, torch.zeros_like(td_error)))
+
+    def weights(self) -> Arrays:
+        settings = self.settings
+        epsilon = max(settings.first_epsilon * (1 - self.updates / settings.exploring_updates), settings.last_epsilon)
+        return {"q": self.q.snapshot(), "epsilon": np.array([epsilon], np.float32), "updates": np.array([self.updates])}
+
+    def adopt(self, weights: Arrays) -> None:
+        self.q.adopt(weights["q"])
+        self.target.adopt(weights["q"])
+        # Format 1 of `dqn-paper` has no count, but its epsilon tells how far exploration had come.
+        explored = (1 - weights["epsilon"]) * self.settings.exploring_updates
+        self.updates = max(self.updates, round(float(weights.get("updates", explored)[0])))
+
+    def state(self) -> Arrays:
+        return {**self.q.state("q"), "target": self.target.snapshot(), "updates": np.array([self.updates])}
+
+    def restore(self, state: Arrays) -> None:
+        self.q.restore(state, "q")
+        self.target.adopt(state["target"])
+        self.updates = int(state["updates"][0])

@@ -1,0 +1,123 @@
+"""The policy `onnx:FILE`: a model that was trained on the Gymnasium environment. A changed file is loaded again."""
+
+import math
+import threading
+import time
+import weakref
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from slotwise.controller.core.flat import Flat
+from slotwise.controller.core.messages import Floats, Proposal
+from slotwise.controller.core.plugins import Context, problem_type
+from slotwise.controller.core.problem import AnyProblem
+from slotwise.controller.errors import InputError, needs_extra
+
+POLL_SECONDS = 1.0
+MAX_FILE_BYTES = 200_000_000
+
+
+class Model:
+    def __init__(self, path: Path) -> None:
+        with needs_extra("onnx", "the policy onnx"):
+            import onnxruntime
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = options.inter_op_num_threads = 1
+        options.log_severity_level = 4
+        try:
+            if not path.is_file() or path.stat().st_size > MAX_FILE_BYTES:
+                raise OSError(f"it is no file of up to {MAX_FILE_BYTES:,} bytes")
+            self._session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+            (given,) = self._session.get_inputs()
+            self._input, self._output = given.name, [self._session.get_outputs()[0].name]
+            self._shape = [size if isinstance(size, int) else 1 for size in given.shape]
+            self.inputs = math.prod(self._shape)
+            self.outputs = self(np.zeros(self.inputs, np.float32)).size
+        except Exception as error:  # ONNX Runtime's errors have no common class.
+            raise InputError(f"can't use {path} as an ONNX model with one float input: {error}") from None
+        self.actions = self._session.get_modelmeta().custom_metadata_map.get("slotwise_actions", "")
+
+    def __call__(self, features: Floats) -> Any:
+        return self._session.run(self._output, {self._input: features.reshape(self._shape)})[0]
+
+
+class WatchedFile:
+    """All cells share it. A thread loads each new version, so that no slot waits for the disk."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._stamp = path, _stamp(path)
+        self.model, self.fault = Model(path), ""
+        threading.Thread(target=_watch, args=[weakref.ref(self)], name="onnx", daemon=True).start()
+
+    def poll(self) -> None:
+        if (stamp := _stamp(self._path)) != self._stamp:
+            self._stamp = stamp
+            try:
+                self.model, self.fault = Model(self._path), ""
+            except InputError as error:
+                self.fault = str(error)
+
+
+_FILES: weakref.WeakValueDictionary[Path, WatchedFile] = weakref.WeakValueDictionary()
+
+
+class Onnx:
+    def __init__(self, context: Context[AnyProblem]) -> None:
+        name, _, self._actions = context.argument.partition("#")
+        if not name:
+            raise InputError("the policy onnx needs a file, as in onnx:model.onnx")
+        path = Path(name).expanduser().absolute()
+        self._file = _FILES[path] = _FILES.get(path) or WatchedFile(path)
+        self._context, self._misfit = context, ""
+        self._model = self._newest = self._file.model
+        self._flat = self._fitting(self._model)
+
+    @property
+    def notice(self) -> str:
+        fault = self._file.fault or self._misfit
+        return fault and f"the earlier model goes on deciding: {fault}"
+
+    def act(self, observation: Any, blocks: int, explore: bool) -> Proposal[Any]:
+        if (newest := self._file.model) is not self._newest:
+            self._newest = newest
+            try:
+                self._flat, self._model, self._misfit = self._fitting(newest), newest, ""
+            except InputError as error:
+                self._misfit = str(error)
+        flat = self._flat
+        output = self._model(flat.features(observation, blocks))
+        if not np.isfinite(output).all():
+            raise ValueError("the model's output is not finite")
+        # Q-values or logits, in place of the action.
+        return flat.allocate(output if output.size == flat.actions else output.reshape(flat.rows, -1).argmax(1))
+
+    def _fitting(self, model: Model) -> Flat:
+        """The actions that the user or the file names; else the first of the problem's that have the model's shape."""
+        named, shapes = self._actions or model.actions, []
+        for name in [named] if named else problem_type(self._context.problem.spec.problem).encodings:
+            with suppress(*() if named else [InputError]):
+                flat = Flat(self._context, name)
+                if model.inputs == flat.inputs and model.outputs in (flat.actions, flat.rows * flat.space.actions):
+                    return flat
+                shapes.append(f"{name!r} has {flat.inputs} and {flat.actions}")
+        raise InputError(
+            f"the model has {model.inputs} inputs and {model.outputs} outputs; for this cell, {', '.join(shapes)}"
+        )
+
+
+def _watch(reference: "weakref.ref[WatchedFile]") -> None:
+    while file := reference():
+        file.poll()
+        del file
+        time.sleep(POLL_SECONDS)
+
+
+def _stamp(path: Path) -> tuple[int, ...]:
+    try:
+        status = path.stat()
+    except OSError:
+        return ()
+    return status.st_ino, status.st_size, status.st_mtime_ns

@@ -1,0 +1,121 @@
+"""A model that Stable-Baselines3 trained on Gymnasium, served as it is."""
+
+import time
+from collections import deque
+
+import gymnasium
+import numpy as np
+import pytest
+import torch
+from stable_baselines3 import DQN, PPO, SAC
+
+from slotwise.backends.policies import onnx
+from slotwise.cli.runs import run_in_process
+from slotwise.controller import Backends, Client, InputError, Source
+from slotwise.controller.assembly import build_cell
+from slotwise.controller.core.columns import applied_columns, columns_of
+from slotwise.simulator.scenario import load_scenario
+from support.service import launch
+from support.slicing import history
+
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::torch.jit.TracerWarning")
+
+
+class Deterministic(torch.nn.Module):
+    def __init__(self, policy):
+        super().__init__()
+        self.policy = policy
+
+    def forward(self, inputs):
+        return self.policy(inputs, deterministic=True)
+
+
+def export(module, inputs, path):
+    torch.onnx.export(module, (torch.zeros(1, inputs),), path, dynamo=False)
+    return path
+
+
+def constant(path, inputs, outputs):
+    layer = torch.nn.Linear(inputs, len(outputs))
+    layer.weight.data.zero_()
+    layer.bias.data = torch.tensor(outputs, dtype=torch.float32)
+    return export(layer, inputs, path)
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "problem", "scenario", "actions"),
+    [
+        (DQN, "Slicing", "slicing-paper", ""),
+        (PPO, "Slicing", "slicing-stale", "shares"),
+        (SAC, "Edge", "edge-paper", ""),
+    ],
+)
+def test_a_trained_model_gives_the_same_actions_over_grpc_as_in_gymnasium(
+    algorithm, problem, scenario, actions, tmp_path
+):
+    torch.set_num_threads(1)
+    env = gymnasium.make(f"slotwise.simulator.gym:{problem}-v0", scenario=scenario, actions=actions).unwrapped
+    more = {"n_steps": 128, "n_epochs": 2} if algorithm is PPO else {"buffer_size": 1000, "train_freq": 4}
+    model = algorithm("MlpPolicy", env, learning_rate=0.001, policy_kwargs={"net_arch": [16]}, seed=1, **more).learn(
+        300
+    )
+    path = export(Deterministic(model.policy), *env.observation_space.shape, tmp_path / "model.onnx")
+
+    inputs, applied = env.reset(seed=5)[0], deque()
+    step = env.world.step
+    env.world.step = lambda *given: applied.append(report := step(*given)) or report
+    for _ in range(150):
+        inputs = env.step(model.predict(inputs, deterministic=True)[0])[0]
+    in_gym = [applied_columns(report) for report in applied][env.world.spec.control_delay_slots :]
+
+    world = load_scenario(scenario).world(5)
+    with launch(tmp_path, "--policy", f"onnx:{path}") as service, Client(service.address, 10) as client:
+        made = [decision for _, decision in history(world, client.open(world.spec).decide, len(in_gym))]
+    # The safety monitor may take the cell from so briefly trained a model.
+    by_model = next((slot for slot, decision in enumerate(made) if decision.source != Source.POLICY), len(made))
+    assert by_model >= 5
+    served = [columns_of(decision.allocation) for decision in made[:by_model]]
+    np.testing.assert_allclose(served, in_gym[:by_model], rtol=1e-4)
+    assert len({str(each) for each in served}) > 1
+
+
+def test_a_harmful_model_loses_the_cell_to_the_rule(tmp_path):
+    path = constant(tmp_path / "model.onnx", 13, [1, 0, 0])
+    summary = run_in_process(load_scenario("slicing-paper").world(0), Backends(policy=f"onnx:{path}"), 4000)
+    assert summary["total"]["fallbacks"] == 1
+    assert summary["tail"]["lost"] == 0
+
+
+def test_a_changed_file_is_loaded_and_a_bad_one_leaves_the_earlier_model_deciding(tmp_path, monkeypatch):
+    monkeypatch.setattr(onnx, "POLL_SECONDS", 0.01)
+    path, world = constant(tmp_path / "model.onnx", 21, [1, -1, -1]), load_scenario("slicing-stale").world(0)
+    cell = build_cell(world.spec, Backends(policy=f"onnx:{path}"))
+    slots = history(world, cell.decide, 3000)
+
+    def wait_for(condition):
+        assert any(condition() or time.sleep(0.01) for _ in slots)
+
+    wait_for(lambda: cell.turn.asked.allocation == [22, 0, 0])
+    constant(tmp_path / "new.onnx", 21, [-1, 1, -1]).replace(path)
+    wait_for(lambda: cell.turn.asked.allocation == [0, 22, 0])
+    path.write_text("no model")
+    wait_for(lambda: "can't use" in cell.policy.notice)
+    constant(tmp_path / "new.onnx", 5, [0]).replace(path)
+    wait_for(lambda: "5 inputs" in cell.policy.notice)
+    assert cell.turn.asked.allocation == [0, 22, 0]
+    assert any("the earlier model goes on" in notice for notice in cell.notices())
+
+
+@pytest.mark.parametrize(
+    ("argument", "reason"),
+    [
+        ("", "needs a file"),
+        (":missing.onnx", "can't use"),
+        (":{}", "'move' has 13 and 1"),
+        (":{}#other", "actions must"),
+    ],
+)
+def test_a_model_that_cannot_be_served_is_refused_with_the_reason(argument, reason, tmp_path):
+    policy = "onnx" + argument.format(constant(tmp_path / "model.onnx", 4, [0, 0]))
+    with pytest.raises(InputError, match=reason):
+        build_cell(load_scenario("slicing-paper").cell_spec(), Backends(policy=policy))
