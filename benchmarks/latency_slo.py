@@ -3,7 +3,8 @@
 Each arm has a copy of the service, and all run side by side on the same requests, which form a circle that each arm
 enters at another point. The default policy and `rule` run as `slotwise bridge cgroup`. The two baselines are tuned in
 hindsight: a model of the CFS quota picks candidates on these very requests, all of those run, and the cheapest that
-really kept the SLO counts. It needs root, cgroup v1 and two quiet cores.
+really kept the SLO counts. It needs root, cgroup v1 and two quiet cores: if the arm with no limit misses the SLO, the
+machine was too busy.
 """
 
 import argparse
@@ -12,7 +13,7 @@ import json
 import math
 import sys
 from collections import deque
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from time import monotonic
@@ -30,10 +31,10 @@ from support.service import eventually
 
 SLO_SECONDS, QUANTILE, WINDOW_SECONDS, KEPT_SHARE = 0.1, 0.99, 2, 0.99
 PERIOD_SECONDS, SLOT_SECONDS, WARM_UP_SECONDS, CYCLE_SECONDS = 0.1, 0.5, 30, 60
-WORK_SECONDS, HTTP_SECONDS = 0.0004, 0.00015
+WORK_SECONDS = 0.0004
 LEAST_CORES, MOST_CORES = 0.01, 1.0
-# The candidates that run, as multiples of the least that the model allows.
-CANDIDATES = (0.72, 0.81, 0.9, 1.0, 1.12)
+# The candidates that run, as multiples of the least limit, and of the least headroom, that the model allows.
+LIMITS, HEADROOMS = (0.8, 0.89, 1.0, 1.12, 1.26), (0.55, 0.75, 1.0, 1.35, 1.8)
 SERVICE = f"""
 import hashlib, http.server, time
 class Handler(http.server.BaseHTTPRequestHandler):
@@ -46,7 +47,10 @@ class Handler(http.server.BaseHTTPRequestHandler):
         self.send_header("Content-Length", "64")
         self.end_headers()
         self.wfile.write(digest.hexdigest().encode())
-http.server.HTTPServer(("127.0.0.1", int(input())), Handler).handle_request()
+server = http.server.HTTPServer(("127.0.0.1", int(input())), Handler)
+# The client hangs up on an arm that has fallen behind.
+server.handle_error = lambda *_: None
+server.handle_request()
 """
 
 
@@ -89,9 +93,9 @@ class Fixed:
         self.name, self.cores = f"fixed {cores:.3f}", lambda _: cores
 
 
-def modelled(scaler, times, seconds):
+def modelled(scaler, times, seconds, work):
     """The mean cores that a scaler takes in the model, or infinity if it does not keep the SLO."""
-    periods_a_slot, work = round(SLOT_SECONDS / PERIOD_SECONDS), WORK_SECONDS + HTTP_SECONDS
+    periods_a_slot = round(SLOT_SECONDS / PERIOD_SECONDS)
     latencies, given, arrive = np.full(len(times), np.inf), [], [*times.tolist(), math.inf]
     index, left, used, cores = 0, work, 0.0, MOST_CORES
     for period in range(round((WARM_UP_SECONDS + seconds + 1) / PERIOD_SECONDS)):
@@ -108,20 +112,19 @@ def modelled(scaler, times, seconds):
     return np.mean(scored) if windows_kept(times, latencies, seconds) >= KEPT_SHARE else math.inf
 
 
-def baselines(times, seconds, windows):
+def baselines(times, seconds, work):
     def cheapest(make):
-        tried = ((modelled(make(size), times, seconds), size) for size in 1.04 ** np.arange(60))
+        tried = ((modelled(make(size), times, seconds, work), size) for size in 1.04 ** np.arange(60))
         return next((each for each in tried if each[0] < math.inf), (math.inf, 1.0))
 
     _, size = cheapest(lambda size: Fixed(0.04 * size))
-    scalers = [Fixed(0.04 * size * factor) for factor in CANDIDATES]
-    tuned = [(*cheapest(lambda size, span=span: Threshold(1 / size, span)), span) for span in (0.5, 1, 2, 3, 5, 10, 20)]
-    return scalers + [
-        Threshold(1 / (size * each), span) for _, size, span in sorted(tuned)[:windows] for each in CANDIDATES
-    ]
+    scalers = [Fixed(0.04 * size * factor) for factor in LIMITS]
+    spans = (0.5, 1, 2, 3, 5, 10, 20)
+    _, size, span = min((*cheapest(lambda size, span=span: Threshold(1 / size, span)), span) for span in spans)
+    return scalers + [Threshold(1 / (1 + (size - 1) * factor), span) for factor in HEADROOMS]
 
 
-async def send(port, times, began, histogram):
+async def send(port, times, began, observe):
     """Open loop, on one pipelined connection. Latency counts from when a request was due, as at an ingress."""
     reader, writer = await asyncio.open_connection("127.0.0.1", port)
     latencies = np.full(len(times), np.inf)
@@ -131,7 +134,7 @@ async def send(port, times, began, histogram):
             assert (await reader.readuntil(b"\r\n\r\n")).startswith(b"HTTP/1.1 200")
             await reader.readexactly(64)
             latencies[index] = monotonic() - began - due
-            histogram.observe(latencies[index])
+            observe(latencies[index])
 
     receiving = asyncio.create_task(receive())
     for due in times:
@@ -157,18 +160,51 @@ async def watch(files, scaler, began, seconds):
     return np.mean(samples[round(WARM_UP_SECONDS / SLOT_SECONDS) :], axis=0).tolist()
 
 
-async def run_arm(files, port, scaler, times, seconds, histogram):
+async def run_arm(files, port, scaler, times, seconds, observe):
     began = monotonic()
     latencies, (cores, used) = await asyncio.gather(
-        send(port, times, began, histogram), watch(files, scaler, began, seconds)
+        send(port, times, began, observe), watch(files, scaler, began, seconds)
     )
     return {"windows_kept": windows_kept(times, latencies, seconds), "cpu_cores": cores, "used_cores": used}
 
 
-def measure(seconds, seed, windows):
-    times = arrivals(seconds, seed)
-    scalers = {"default": None, "rule": None}
-    scalers |= {each.name: each for each in baselines(entered_at(times, seconds, 0), seconds, windows)}
+@contextmanager
+def serving(root, name):
+    """Yields the files of the service's cgroup, and its port."""
+    files, port = cgroup_at(root, name), free_port()
+    (files.folder / "cpu.cfs_period_us").write_text(str(round(PERIOD_SECONDS * 1e6)))
+    with running_in(root, name, SERVICE) as process:
+        process.stdin.write(f"{port}\n".encode())
+        eventually(lambda: f":{port:04X} 00000000:0000 0A" in Path("/proc/net/tcp").read_text())
+        yield files, port
+
+
+def request_cpu_seconds():
+    """What one request really takes on this machine, HTTP included."""
+    times = np.arange(300) / 100
+    with (
+        TemporaryDirectory() as folder,
+        own_cgroups(root := Path(folder) / "cgroups", "0"),
+        serving(root, "0") as (files, port),
+    ):
+        before = files.cpu().used_seconds
+        asyncio.run(send(port, times, monotonic(), lambda _: None))
+        return (files.cpu().used_seconds - before) / len(times)
+
+
+def bridge_file(root, cgroup, arm, exporter):
+    service = {"name": "web", "cgroup": cgroup, "min_cpu_cores": LEAST_CORES}
+    service |= {"latency_slo_seconds": SLO_SECONDS, "latency_quantile": QUANTILE}
+    service |= {"latency_histogram": "request_seconds", "latency_labels": {"arm": arm}}
+    service["metrics_url"] = f"http://127.0.0.1:{exporter.server_port}/metrics"
+    node = {"root": str(root), "slot_seconds": SLOT_SECONDS, "cpu_cores": MOST_CORES, "manages_memory": False}
+    return node | {"services": [service]}
+
+
+def measure(seconds, seed):
+    times, work = arrivals(seconds, seed), request_cpu_seconds()
+    scalers = {"default": None, "rule": None, "no limit": Fixed(MOST_CORES)}
+    scalers |= {each.name: each for each in baselines(entered_at(times, seconds, 0), seconds, work)}
     registry, buckets = CollectorRegistry(), (0.005, 0.01, 0.025, 0.05, 0.075, 0.1, 0.15, 0.25, 0.5, 1)
     histogram = Histogram("request_seconds", "As the client sees it.", ["arm"], registry=registry, buckets=buckets)
     with TemporaryDirectory() as folder, ExitStack() as stack:
@@ -177,21 +213,12 @@ def measure(seconds, seed, windows):
         exporter, _ = start_http_server(0, "127.0.0.1", registry)
         stack.callback(exporter.shutdown)
         for index, (name, scaler) in enumerate(scalers.items()):
-            files, port = cgroup_at(root, str(index)), free_port()
-            (files.folder / "cpu.cfs_period_us").write_text(str(round(PERIOD_SECONDS * 1e6)))
-            stack.enter_context(running_in(root, str(index), SERVICE)).stdin.write(f"{port}\n".encode())
-            eventually(lambda port=port: f":{port:04X} 00000000:0000 0A" in Path("/proc/net/tcp").read_text())
+            files, port = stack.enter_context(serving(root, str(index)))
             start = index * CYCLE_SECONDS // len(scalers) // WINDOW_SECONDS * WINDOW_SECONDS
-            # A baseline's histogram would only slow the scrapes down.
-            own = histogram.labels(name) if scaler is None else Histogram("unused", "", registry=None)
-            runs.append((files, port, scaler, entered_at(times, seconds, start), seconds, own))
+            observe = histogram.labels(name).observe if scaler is None else lambda _: None
+            runs.append((files, port, scaler, entered_at(times, seconds, start), seconds, observe))
             if scaler is None:
-                service = {"name": "web", "cgroup": str(index), "min_cpu_cores": LEAST_CORES}
-                service |= {"latency_slo_seconds": SLO_SECONDS, "latency_quantile": QUANTILE}
-                service |= {"latency_histogram": "request_seconds", "latency_labels": {"arm": name}}
-                service["metrics_url"] = f"http://127.0.0.1:{exporter.server_port}/metrics"
-                table = {"root": str(root), "slot_seconds": SLOT_SECONDS, "cpu_cores": MOST_CORES}
-                table |= {"manages_memory": False, "services": [service]}
+                table = bridge_file(root, str(index), name, exporter)
                 flags = ["--embedded", *(["--policy", name] if name != "default" else [])]
                 bridges.append(stack.enter_context(BridgeProcess(Path(folder) / name, "cgroup", table, *flags)))
         eventually(lambda: all(each.saw("bridge_started") for each in bridges) and bridges[0].saw("learner_ready"))
@@ -202,7 +229,7 @@ def measure(seconds, seed, windows):
         arms = dict(zip(scalers, asyncio.run(run_all())))
         for name, bridge in zip(arms, bridges):
             arms[name]["fallback_slots"] = bridge.stop()["fallback_slots"]
-    return {"arms": arms, **{kind: tuned(arms, kind) for kind in ("fixed", "threshold")}}
+    return {"request_cpu_seconds": work, "arms": arms, **{kind: tuned(arms, kind) for kind in ("fixed", "threshold")}}
 
 
 def tuned(arms, kind):
@@ -219,6 +246,5 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cycles", type=int, default=4, help=f"of {CYCLE_SECONDS} s, after {WARM_UP_SECONDS} s")
     parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--windows", type=int, default=2, help="how many of the autoscaler's best windows run")
     arguments = parser.parse_args()
-    print(json.dumps(measure(arguments.cycles * CYCLE_SECONDS, arguments.seed, arguments.windows), indent=1))
+    print(json.dumps(measure(arguments.cycles * CYCLE_SECONDS, arguments.seed), indent=1))
