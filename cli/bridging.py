@@ -22,6 +22,8 @@ from slotwise.controller.settings.network import ClientSettings
 from slotwise.controller.settings.service import ServiceSettings
 from slotwise.controller.settings.toml import read_toml
 
+UNITS_A_TABLE = 4
+
 
 def run_bridge(
     name: str,
@@ -75,14 +77,15 @@ def run_bridge(
 
 def show_bridge(summary: dict[str, Any]) -> None:
     """Asked and applied are means over the slots."""
-    figures = next(iter(summary["units"].values()))
-    table = Table("", box=None, pad_edge=False)
-    for unit in summary["units"]:
-        table.add_column(unit, justify="right")
-    for name in figures:
-        label = f"mean {name}" if name.startswith(("asked_", "applied_")) else name
-        table.add_row(label.replace("_", " "), *(number(unit[name]) for unit in summary["units"].values()))
-    screen = console()
+    screen, units = console(), list(summary["units"].items())
     screen.print(f"cell {summary['cell']}{' (dry run: nothing was changed)' if summary['dry_run'] else ''}")
-    screen.print(table)
+    for start in range(0, len(units), UNITS_A_TABLE):
+        shown = dict(units[start : start + UNITS_A_TABLE])
+        table = Table("", box=None, pad_edge=False)
+        for unit in shown:
+            table.add_column(unit, justify="right", overflow="fold")
+        for name in units[0][1]:
+            label = f"mean {name}" if name.startswith(("asked_", "applied_")) else name
+            table.add_row(label.replace("_", " "), *(number(figures[name]) for figures in shown.values()))
+        screen.print(table)
     screen.print(", ".join(f"{name.replace('_', ' ')} {summary[name]:,}" for name in COUNTS))

@@ -115,12 +115,14 @@ class Bridge:
     def summary(self) -> dict[str, Any]:
         """The counts; and by slice or service, the means of what was asked and applied, and the testbed's figures."""
         self._list_units()
+        unmanaged = getattr(self._spec, "unmanaged", ())
         figures, units = self._testbed.figures(), {}
         for index, (unit, sums) in enumerate(self._sums.items()):
             means = {}
             for name, asked, applied in zip(self._codec.allocation_columns, sums.asked, sums.applied):
-                means[f"asked_{name}"] = asked / max(sums.decisions, 1)
-                means[f"applied_{name}"] = applied / max(sums.reports, 1)
+                if not name.startswith(unmanaged):
+                    means[f"asked_{name}"] = asked / max(sums.decisions, 1)
+                    means[f"applied_{name}"] = applied / max(sums.reports, 1)
             units[unit] = means | {name: row[index] for name, row in figures.items()}
         return {"cell": self._testbed.spec.cell_id, "dry_run": self._dry_run, **self.counts, "units": units}
 

@@ -1,12 +1,14 @@
 """The testbed against a real API server, with decisions that the tests make."""
 
 import math
+import socket
 import time
 
 import pytest
 
 from slotwise.controller.errors import InputError
 from support.bridge import example, plug_in
+from support.certificates import certify
 from support.cluster import VPA_KIND
 from support.kubelet import MERGE, MIB
 from support.service import eventually
@@ -27,6 +29,7 @@ def test_replicas_are_one_service_that_demands_what_the_busiest_does_and_they_ar
     report = shop.decide(0.35, 256)
     assert [shop.asked(name) for name in ("web-1", "web-2", "other-1")] == [(0.35, 2, 256, 2048)] * 2 + [FOUND]
     assert (report.applied_cpu_cores, report.applied_memory_bytes) == ([0.35], [256 * MIB])
+    assert testbed.figures()["freed_cpu_cores"] == [pytest.approx(1.3)]
     testbed.restore()
     assert shop.asked("web-1") == shop.asked("web-2") == FOUND
 
@@ -245,8 +248,13 @@ def test_a_dry_run_scores_the_sizes_that_it_proposes(shop):
 
 def test_what_can_not_work_is_refused_at_the_start_with_its_cause(shop, tmp_path):
     (broken := tmp_path / "broken").write_text("users: [{token: hunter2")
-    table = example("kubernetes") | shop.table(prometheus="http://127.0.0.1:1")
+    unused = shop.enter_context(socket.socket())
+    unused.bind(("127.0.0.1", 0))
+    shop.add("web-1")
+    table = example("kubernetes") | shop.table(prometheus=f"http://127.0.0.1:{unused.getsockname()[1]}")
     for changes, reason in [
+        ({}, "can't reach Prometheus"),
+        ({"prometheus": "", "services": [], "kubelet_ca": str(certify(tmp_path, "other")[0])}, "set kubelet_ca"),
         ({"namespace": "default"}, "HTTP 403.*cannot list resource"),
         ({"selector": "a in b"}, "HTTP 400"),
         ({"kubeconfig": shop.cluster.kubeconfig("hunter2")}, "HTTP 401"),

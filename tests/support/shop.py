@@ -52,9 +52,8 @@ class Shop(ExitStack):
         return table | AT_ONCE | {"kubeconfig": self.cluster.kubeconfig(self.token)} | changes
 
     def open(self, **changes):
-        """The testbed, after the two reads that a rate needs."""
+        """The testbed, after its first report."""
         self.testbed = self.enter_context(closing(plug_in("kubernetes", self.table(**changes))))
-        self.read()
         self.read()
         return self.testbed
 

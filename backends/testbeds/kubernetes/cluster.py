@@ -108,7 +108,10 @@ class Cluster:
     def _call(self, call: Callable[..., Any], *arguments: Any, **named: Any) -> Any:
         """As plain JSON: the client's models are slow to build, and refuse what a newer server adds."""
         try:
-            return json.loads(call(*arguments, _preload_content=False, _request_timeout=TIMEOUT_SECONDS, **named).data)
+            reply = json.loads(call(*arguments, _preload_content=False, _request_timeout=TIMEOUT_SECONDS, **named).data)
+            if not isinstance(reply, dict) or "metadata" not in reply:
+                raise ValueError
+            return reply
         except ApiException as error:
             if not error.status:
                 raise self._unreachable(error.reason) from None
@@ -117,7 +120,7 @@ class Cluster:
             except (ValueError, KeyError, TypeError):
                 message = str(error.reason)
             raise ApiError(error.status, message) from None
-        except urllib3.exceptions.HTTPError as error:
+        except (urllib3.exceptions.HTTPError, config.ConfigException) as error:
             raise self._unreachable(getattr(error, "reason", error)) from None
         except ValueError:
             raise self._unreachable("what answers there does not speak its API") from None

@@ -20,7 +20,7 @@ from slotwise.backends.testbeds.kubernetes.workload import SUMMED, Want, Workloa
 from slotwise.backends.testbeds.latency import slo_figures
 from slotwise.controller.bridge.testbed import WAIT_SECONDS, Description, SlotClock, TestbedError
 from slotwise.controller.logs import log
-from slotwise.controller.problems.edge.spec import MAX_SERVICES, EdgeAllocation, EdgeReport, EdgeSpec
+from slotwise.controller.problems.edge.spec import MAX_SERVICES, QUANTITIES, EdgeAllocation, EdgeReport, EdgeSpec
 from slotwise.controller.prometheus import Series
 
 # A workload with no pod keeps its place, and so its history, through a rollout that replaces all of them.
@@ -60,19 +60,18 @@ class Kubernetes:
         self._source, self._found = description.source, description.found
         self._cluster = cluster = Cluster(options)
         self._usage_source = FromPrometheus(options) if options.prometheus else FromKubelets(options, cluster)
+        validated(EdgeSpec, options.spec(list(options.services) or [ServiceOptions(name=NO_SERVICE)]), self._source)
+        self._meter = Meter(options.slot_seconds)
         try:
-            cluster.pods(options.selector)
-            cluster.autoscalers()
+            self._meter.measure(self._fetch().series)
         except TestbedError as error:
             raise InputError(f"{description.source}: {error}") from None
         self._parts = {part.name: part for part in options.services}
         self._followed: dict[str, Followed] = {}
         self._workloads: dict[str, Workload] = {}
         self._usage: dict[tuple[str, str], Usage] = {}
-        self._meter = Meter(options.slot_seconds)
         self._notices: set[tuple[str, str]] = set()
         self._is_dry_run = False
-        validated(EdgeSpec, options.spec(list(options.services) or [ServiceOptions(name=NO_SERVICE)]), self._source)
         self._describe([])
         self._clock = SlotClock(options.slot_seconds)
         self._thread = ThreadPoolExecutor(1, "kubernetes")
@@ -131,11 +130,18 @@ class Kubernetes:
         self._put_back(set(self._found))
 
     def figures(self) -> Mapping[str, Sequence[float]]:
-        """Totals are over all replicas."""
+        """Over all replicas. What is freed is the requests that were found, less those in force now."""
         services = self._services or [Workload(ServiceOptions(name=NO_SERVICE), self._options, 0)]
         resources = RESOURCES if self._options.manages_memory else RESOURCES[:1]
         names = [SUMMED[resource].format(kind) for resource in resources for kind in ("demand", "waste", "shortfall")]
         figures = {f"{name}_total": [each.totals[name] for each in services] for name in (*names, *COUNTED)}
+        freed: dict[tuple[Workload, str], float] = defaultdict(float)
+        for each in self._followed.values():
+            for key, size in self._found_of(each.pod).items():
+                if key in each.managed:
+                    freed[each.managed[key], key.resource] += size.request - each.pod.in_force[key].request
+        for resource, quantity in zip(resources, QUANTITIES):
+            figures[f"freed_{quantity}"] = [freed[each, resource] for each in services]
         figures["pods"] = [len(each.pods) for each in services]
         return figures | slo_figures([each.latency for each in services])
 
