@@ -13,7 +13,7 @@ from slotwise.controller.errors import InputError, validated
 from slotwise.controller.problems.slicing.link import Link, Queue, Requirement
 from slotwise.controller.problems.slicing.rule import apportion
 from slotwise.controller.problems.slicing.spec import MAX_SLICES, SliceSpec, SlicingReport, SlicingSpec
-from slotwise.simulator.traffic import Channel, Traffic, efficiencies, on_off_arrivals
+from slotwise.simulator.traffic import Channel, TcpFlows, Traffic, efficiencies, on_off_arrivals
 from slotwise.simulator.world import Counts
 
 PACKET_COUNTS = ("offered", "served", "lost")
@@ -23,6 +23,8 @@ class SliceScenario(SliceSpec):
     queue_packets: int = Field(1500, ge=1, le=10**9)
     traffic: tuple[Traffic, ...] = Field(min_length=1, max_length=1000)
     channel: Channel | None = None
+    # If given, each user that is on is a TCP flow with this round trip, and sends what its window allows.
+    tcp_rtt_slots: int | None = Field(None, ge=1, le=100_000)
 
     @model_validator(mode="after")
     def _limit_is_in_packets(self) -> Self:
@@ -82,8 +84,22 @@ class SlicingWorld:
         self._fades = any(part.channel for part in scenario.slices)
         # The part of a packet that each slice has sent already.
         self._begun = [0.0] * len(scenario.slices)
+        self._tcp = {
+            index: TcpFlows(part.tcp_rtt_slots)
+            for index, part in enumerate(scenario.slices)
+            if part.tcp_rtt_slots and not traces
+        }
         # The coming slot's arrivals and channel. No controller sees them; the clairvoyant reference does.
-        self.coming: tuple[tuple[int, ...], tuple[float, ...]] = next(self._slots)
+        self.coming: tuple[Sequence[int], Sequence[float]] = self._draw()
+
+    def _draw(self) -> tuple[Sequence[int], Sequence[float]]:
+        users, channel = next(self._slots)
+        if not self._tcp:
+            return users, channel
+        arrivals = list(users)
+        for index, flows in self._tcp.items():
+            arrivals[index] = flows.send(users[index], self.link.queues[index].served, self.link.queues[index].lost)
+        return arrivals, channel
 
     def _replay(self, path: Path, part: SliceScenario, rng: np.random.Generator) -> Iterator[int]:
         from slotwise.simulator.traces.traffic import replay_traffic
@@ -100,7 +116,6 @@ class SlicingWorld:
 
     def step(self, slot: int, allocation: list[int], learning_blocks: int) -> SlicingReport:
         arrivals, channel = self.coming
-        self.coming = next(self._slots)
         capacities = allocation
         if self._fades:
             carried = [begun + blocks * each for begun, blocks, each in zip(self._begun, allocation, channel)]
@@ -108,6 +123,7 @@ class SlicingWorld:
             self._begun = [packets % 1 for packets in carried]
         report = self.link.step(slot, arrivals, allocation, capacities, channel)
         report.learning_blocks = learning_blocks
+        self.coming = self._draw()
         return report
 
     def reward(self, problem: object, before: object, after: object) -> float:

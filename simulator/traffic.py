@@ -1,5 +1,6 @@
-"""Synthetic traffic and channels. Each is an endless iterator with one value a slot."""
+"""Synthetic traffic and channels, with one value a slot."""
 
+from collections import deque
 from collections.abc import Iterator, Sequence
 from itertools import cycle
 
@@ -11,6 +12,8 @@ from slotwise.controller.core.spec import Strict
 
 # Drawn this many user-slots at a time: enough to amortise NumPy's overhead, and short enough for a paced run.
 CHUNK_DRAWS = 32_768
+# In packets (RFC 6928).
+INITIAL_WINDOW = 10
 
 
 class Traffic(Strict):
@@ -60,6 +63,40 @@ def _walk(active: NDArray[np.bool_], phase: Traffic, draws: NDArray[np.float64])
     settled = np.column_stack([active, if_on ^ flipped])
     states: NDArray[np.bool_] = np.take_along_axis(settled, last_set, axis=1) ^ flipped
     return states
+
+
+class TcpFlows:
+    """A fluid model of TCP Reno's flows through one queue, with one window for them all.
+
+    Packets are clocked out by acknowledgements, so a slice that gets fewer blocks is also offered less.
+    """
+
+    def __init__(self, rtt_slots: int) -> None:
+        # The queue's totals, served and lost, over the last round trip. The senders have heard of the oldest.
+        self._totals = deque([(0.0, 0.0)] * (rtt_slots + 1))
+        self._rtt_slots = rtt_slots
+        self._flows = 0
+        self._window = self._in_flight = 0.0
+        # Flows that halved their window within the last round trip, and so ignore further losses.
+        self._recovering = 0.0
+
+    def send(self, flows: int, served: float, lost: float) -> int:
+        """The next slot's packets, given all that the queue has served and lost so far."""
+        self._totals.append((served, lost))
+        heard = self._totals.popleft()
+        acknowledged, missing = self._totals[0][0] - heard[0], self._totals[0][1] - heard[1]
+        self._in_flight -= acknowledged + missing
+        if flows < self._flows:
+            self._window *= flows / self._flows
+        self._window += INITIAL_WINDOW * max(flows - self._flows, 0)
+        self._flows = flows
+        if flows:
+            halving = min(missing, flows) * max(1 - self._recovering / flows, 0)
+            self._recovering += halving - self._recovering / self._rtt_slots
+            self._window = max(self._window * (1 - halving / flows / 2) + flows * acknowledged / self._window, flows)
+        packets = max(int(self._window - self._in_flight), 0)
+        self._in_flight += packets
+        return packets
 
 
 def efficiencies(channel: Channel, rng: np.random.Generator) -> Iterator[float]:

@@ -2,7 +2,7 @@ from itertools import islice
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from slotwise.controller.assembly import build_cell
@@ -12,12 +12,12 @@ from slotwise.controller.settings.backends import Backends
 from slotwise.simulator.loop import simulate
 from slotwise.simulator.scenario import load_scenario
 from slotwise.simulator.traffic import Traffic, on_off_arrivals
-from support.slicing import scenarios
+from support.slicing import part, scenario, scenarios
 
 
 @given(scenarios(), st.sampled_from(["rule", "random"]))
-def test_packets_are_conserved(scenario, policy):
-    world = scenario.world(0)
+def test_packets_are_conserved(described, policy):
+    world = described.world(0)
     total = simulate(world, build_cell(world.spec, Backends(policy=policy)), 150).total
     for row in (total, *total["slices"].values()):
         assert row["offered"] == row["served"] + row["lost"] + row["queued"]
@@ -71,3 +71,15 @@ def test_phases_follow_each_other_and_start_over():
 def test_the_papers_scenario_offers_the_traffic_of_table_1():
     means = [part.mean_packets for part in load_scenario("slicing-paper").slices]
     assert means == pytest.approx([5.634, 8.5], abs=1e-3)
+
+
+@settings(max_examples=10)
+@given(st.integers(2, 8), st.integers(2, 6), st.integers(5, 30))
+def test_tcp_flows_fill_the_blocks_that_they_get_and_offer_little_more(blocks, flows, rtt_slots):
+    limit = max(blocks * rtt_slots, 20 * flows)
+    world = scenario(part("a", flows, 1, 0, tcp_rtt_slots=rtt_slots, queue_packets=limit)).world(0)
+    for slot in range(10_000):
+        world.step(slot, [blocks], 0)
+    (queue,) = world.link.queues
+    assert 0 < queue.lost < 0.02 * queue.offered
+    assert queue.served > 0.9 * blocks * 10_000
