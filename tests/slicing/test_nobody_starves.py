@@ -230,6 +230,19 @@ def test_reports_of_every_few_slots_do_not_waste_the_link(seed, policy, every, d
     assert queued[500:].sum(axis=1).mean() < 60
 
 
+@few
+@given(st.just("rule"), st.integers(6, 40), st.floats(0.2, 0.7), st.integers(0, 2), limits)
+@example("rule", 10, 0.44, 0, None)
+def test_a_burst_that_takes_several_slots_is_begun_in_time(policy, deadline, size, delay, limit):
+    spec = cell_of(
+        {"weight": 4, "deadline_slots": deadline + delay}, {"queue_limit_bytes": limit}, control_delay_slots=delay
+    )
+    arrivals = poisson(0, [0, 30], 1000)
+    arrivals[100:900:100, 0] = round(size * deadline * spec.blocks)
+    _, served, _ = run(spec, controller(spec, policy), arrivals)
+    assert served[:, 0].sum() == arrivals[:, 0].sum()
+
+
 def test_the_memory_of_the_largest_cell_and_its_twin_does_not_grow_with_the_deadline():
     curve = [{"latency_slots": 150 * point, "qos": 1 - point / 64} for point in range(64)]
     spec = cell_of(*[{"deadline_slots": 10_000, "qos_curve": curve}] * 256, blocks=256)

@@ -51,6 +51,8 @@ class SliceState:
     newest: int
     # Blocks a slot that it has had of late.
     usage: float
+    # Packets' worth of QoS that it has lost a slot, over the long run.
+    usual_loss: float
     # The rest are forecasts for the slot being decided, which comes after the control delay.
     # Its arrivals, and what will be waiting before them.
     forecast: float
@@ -90,6 +92,7 @@ class SliceObserver:
         blocks: int = cell.blocks
         self._terms = terms
         self._delay: int = cell.control_delay_slots
+        self._blocks = float(blocks)
         self._greatest_burst = BURST_SLOTS * blocks
         self._limit = min(terms.limit, BOUNDLESS)
         self._soft = terms.grace is not None and terms.grace != terms.expiry
@@ -102,13 +105,13 @@ class SliceObserver:
         self.channel = ChannelEstimate(settings.channel_rate, blocks // len(cell.slices), terms.floor)
         self.traffic = ArrivalForecast(settings.traffic_rate, settings.recent_rate)
         self._need = NeedEstimate(self._delay, settings.loss_feedback)
-        self.backlog = self._usage = self._owed = 0.0
+        self.backlog = self._usual_loss = self._usage = self._owed = 0.0
 
     def copy(self) -> "SliceObserver":
         other = SliceObserver(*self._made_from)
         other.recall(self.averages(), 1.0)
         other.ages, other.backlog, other._usage = self.ages.copy(), self.backlog, self._usage
-        other._need.offset = self._need.offset
+        other._need.offset, other._usual_loss = self._need.offset, self._usual_loss
         return other
 
     def averages(self) -> list[float]:
@@ -164,9 +167,11 @@ class SliceObserver:
             # Little's law.
             latency_slots = backlog / traffic.mean if traffic.mean > 1e-3 else 0.0
 
+        self._usual_loss += (lost + late - self._usual_loss) * traffic.rate
+
         per = 1.0 / efficiency
         state = SliceState()
-        state.applied, state.usage = applied, self._usage
+        state.applied, state.usage, state.usual_loss = applied, self._usage, self._usual_loss
         state.efficiency, state.outage = efficiency, self.channel.outage
         state.arrivals, state.served, state.backlog = arrivals * per, served * per, backlog * per
         state.lost, state.late = lost * per, late * per
@@ -198,7 +203,6 @@ class SliceObserver:
             state.need = state.urgent = state.mean + state.backlog / STALE_DRAIN_SLOTS
         elif not state.outage:
             self._forecast_queue(state, held_slots)
-            state.need = state.urgent
             if scale and grace is not None and grace < self._delay + held_slots:
                 lost, idle = state.lost + state.late > 0.0, state.applied > state.served + 0.5
                 state.need, state.need_scale = self._need.update(state.applied, lost, idle, state.urgent, scale), scale
@@ -219,9 +223,11 @@ class SliceObserver:
         waiting = backlog + coming - promised
         # Room is needed for the arrivals of the slot after, since they come before its service.
         urgent, pressure = waiting + 2.0 * forecast - limit, waiting / limit
+        early = -math.inf
         if grace is not None and (seen := grace - ages.stride - delay) >= 0:
             # The packets that fall due have arrived already.
             due = backlog - ages.newer(seen) - promised
+            early = self._too_big_to_wait(backlog - promised, seen, self._blocks * state.efficiency)
             if not self._soft:
                 due = min(due, ages.newer(seen + held_slots) - ages.newer(seen))
             pressure = max(pressure, waiting / (waiting - due) if due < 0.0 < waiting else 1.0)
@@ -237,3 +243,15 @@ class SliceObserver:
         per = 1.0 / (state.efficiency * held_slots)
         state.forecast, state.waiting = forecast * per, waiting * per
         state.urgent, state.pressure = min(urgent, waiting + forecast) * per, min(pressure, 1.0)
+        state.need = max(state.urgent, early * per)
+
+    def _too_big_to_wait(self, unserved: float, seen: int, link: float) -> float:
+        """The packets that must go now, since the link could not carry them all in the slots before they fall due.
+
+        Slots are tried in powers of two, each with half of the link, which covers those in between.
+        """
+        most, slots = -math.inf, 1
+        while slots < 2 * seen and unserved > slots * link / 2.0:
+            most = max(most, unserved - self.ages.newer(max(seen - slots, 0)) - slots * link / 2.0)
+            slots *= 2
+        return most

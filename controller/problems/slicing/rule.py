@@ -56,6 +56,7 @@ class Scheduler:
         self._least_weight = min(self.weights)
         self._blocks_per_weight: float = spec.blocks / sum(self.weights, 0.0)
         self._roomy = [part.grace is None and part.limit >= ROOMY_SLOTS * spec.blocks for part in terms]
+        self._timed = [part.grace is not None for part in terms]
         self._pressure_power: float = settings.pressure_power
         self._late_worth: float = settings.late_worth
         delay = spec.control_delay_slots
@@ -66,12 +67,20 @@ class Scheduler:
         ]
 
     def claims(self, observation: SlicingObservation) -> list[Claim]:
+        slices, weights = observation.slices, self.weights
+        fair = 0.0
+        for index, state in enumerate(slices):
+            if self._roomy[index]:
+                fair = max(fair, self._fair_worth(state, weights[index]))
         claims = []
-        for index, state in enumerate(observation.slices):
-            worth = self.weights[index] * state.efficiency
+        for index, state in enumerate(slices):
+            worth = weights[index] * state.efficiency
             waiting_worth = 0.999 * worth * math.pow(state.pressure, self._pressure_power) + 1e-300
             if self._roomy[index]:
-                waiting_worth = max(waiting_worth, self._fair_worth(state, self.weights[index]))
+                waiting_worth = max(waiting_worth, self._fair_worth(state, weights[index]))
+            elif self._timed[index]:
+                # Packets with a deadline go before those that lose nothing by waiting.
+                waiting_worth += 1.1 * fair
             if state.late:
                 worth *= self._late_worth
             claims.append(Claim(state.need, state.need_scale, worth, state.waiting, waiting_worth))
