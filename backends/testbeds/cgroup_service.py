@@ -12,6 +12,9 @@ from slotwise.backends.testbeds.demand import denied, with_room
 from slotwise.controller.bridge.testbed import growth
 from slotwise.controller.logs import log
 
+# A service that is still starved after its limit was raised by half is taken to lack this many times more.
+STILL_STARVED = 3
+
 
 @dataclass(slots=True)
 class Reading:
@@ -74,6 +77,8 @@ class Service:
         self._reclaiming: Future[None] | None = None
         self._look()
         self._limited_by = ""
+        # Its own limit in the last slot, if that starved it.
+        self._starved_at_cores = math.inf
         self._proposed: tuple[float, float] | None = None
 
     def is_gone(self) -> bool:
@@ -149,6 +154,10 @@ class Service:
         around = {path: _denied(outside.get(path), now, used, seconds) for path, now in self._outside.items()}
         within = {path: _denied(inside.get(path), now, None, seconds) for path, now in self._inside.items()}
         by_own, by_others = _denied(own, self._own, used, seconds), max([sum(within.values()), *around.values()])
+        waited = growth(own.throttled_seconds, self._own.throttled_seconds)
+        if self._own.cores >= 1.5 * self._starved_at_cores:
+            by_own = min(STILL_STARVED * by_own, waited)
+        self._starved_at_cores = self._own.cores if by_own else math.inf
         asked = self._cpu.amount(lambda _: self._own.cores)
         # The least quota, or on v1 a child's, may be well above what was asked.
         cores = min(asked if math.isclose(asked, self._own.cores, abs_tol=1e-3) else self._own.cores, self._most_cores)
@@ -158,7 +167,6 @@ class Service:
             if path != self._limited_by:
                 self._limited_by = path
                 log.warning("starved_by_another_limit", {"cgroup": self.path, "limit_of": path})
-        waited = growth(own.throttled_seconds, self._own.throttled_seconds)
         return Reading(cores, used / seconds, max(by_own, by_others) / seconds, waited / seconds)
 
 

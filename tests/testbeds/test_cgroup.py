@@ -197,6 +197,19 @@ def test_a_limit_set_by_another_is_reported_and_what_is_read_again_under_a_memor
     assert report.demand_memory_bytes == [(480 + 120 + 32) * MIB, (400 + 100 + 32) * MIB]
 
 
+def test_demand_doubles_under_starvation_and_grows_faster_if_a_raise_has_not_ended_it(v2):
+    testbed, ratios = on_v2(v2), []
+    for slot, cores in enumerate((0.1, 0.1, 0.2), 1):
+        testbed.apply(allocation([cores, 1], [1024.0 * MIB] * 2), 0)
+        counters = {"usage_usec": 1e6 + 1e4 * slot, "nr_periods": 1e3 * slot, "nr_throttled": 1e3 * slot}
+        stat = "".join(f"{name} {count:.0f}\n" for name, count in (counters | {"throttled_usec": 1e6 * slot}).items())
+        (v2 / "system.slice/nginx.service/cpu.stat").write_text(stat)
+        before = testbed.figures()["cpu_shortfall_seconds_total"][0]
+        eventually(testbed.read)
+        ratios.append(1 + (testbed.figures()["cpu_shortfall_seconds_total"][0] - before) / 0.01)
+    assert ratios == pytest.approx([2, 2, 4])
+
+
 def test_a_write_that_reclaims_holds_up_neither_the_slot_nor_a_raise(v2, monkeypatch):
     testbed, reclaimed, write = on_v2(v2), threading.Event(), Limit._write
     high = v2 / "system.slice/nginx.service/memory.high"
