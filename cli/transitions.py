@@ -56,11 +56,15 @@ def export_transitions(state_dir: Path, output: Path, cell_id: str | None) -> in
     partial, count = output.with_name(f".{output.name}.partial"), 0
     try:
         described = (record.cell for record in read_log(state_dir) if record.HasField("cell"))
-        problems = {cell.WhichOneof("problem") for cell in described if cell_id in (None, cell.cell_id)}
-        if not problems:
+        kinds = {
+            (cell.WhichOneof("problem"), *cell.cell_features, *cell.unit_features)
+            for cell in described
+            if cell_id in (None, cell.cell_id)
+        }
+        if not kinds:
             whose = f" of the cell {cell_id!r}" if cell_id else ""
             raise InputError(f"{state_dir} has no transitions{whose}; `serve --transition-log-megabytes` logs them")
-        schema = _schema(problems)
+        schema = _schema(kinds)
         chosen = (each for each in transitions(read_log(state_dir)) if cell_id in (None, each[0].cell_id))
         rows = (row for each in chosen for row in _rows(*each, text=as_text if suffix == ".csv" else str))
         with WRITERS[suffix](partial, schema) as writer:
@@ -76,10 +80,12 @@ def export_transitions(state_dir: Path, output: Path, cell_id: str | None) -> in
     return count
 
 
-def _schema(problems: set[Any]) -> Any:
+def _schema(kinds: set[tuple[Any, ...]]) -> Any:
+    """Each kind of cell is its problem, and then its declared features."""
     columns = dict(ENVELOPE)
-    for problem in sorted(problems):
-        reported, decided = CODECS[problem].report_columns, CODECS[problem].allocation_columns
+    for problem, *features in sorted(kinds):
+        reported = [*CODECS[problem].report_columns, *(f"feature_{name}" for name in features)]
+        decided = CODECS[problem].allocation_columns
         for prefix, names in (("before", reported), ("decided", decided), ("after", reported)):
             columns |= {f"{prefix}_{name}": pa.float64() for name in names}
     return pa.schema(columns)
@@ -102,5 +108,8 @@ def _rows(spec: CellSpec, before: LogRecord, after: LogRecord, text: Callable[[s
         for prefix, message in (("before", before.report), ("decided", decision), ("after", after.report))
         for field, values in getattr(message, spec.problem).ListFields()
     }
+    for prefix, report in (("before", before.report), ("after", after.report)):
+        for name, feature in report.features.items():
+            columns[f"{prefix}_feature_{name}"] = feature.values[:] * (len(spec.unit_names) // len(feature.values))
     for unit, *values in zip(spec.unit_names, *columns.values()):
         yield {**envelope, "unit": text(unit), **dict(zip(columns, values))}

@@ -10,7 +10,6 @@ as `slotwise status` work as they do with `slotwise serve`. All of that gets its
 
 import asyncio
 from contextlib import ExitStack, suppress
-from time import monotonic, perf_counter
 from typing import Any, Self
 
 from slotwise.controller.core.messages import Decision, Report
@@ -55,7 +54,7 @@ class Embedded:
 
     def decide(self, report: Report) -> Decision[Any] | None:
         """Never waits. None while a cell that expired is being opened again. Raises ReportError."""
-        service, began = self.service, perf_counter()
+        service = self.service
         served = service.cells.open.get(self._spec.cell_id)
         if not served or served.holder != self._holder:
             return self._ask(report)
@@ -65,15 +64,12 @@ class Embedded:
                 report = served.cell.problem.check(report)
             return self._ask(report)
         try:
-            decision = served.cell.decide(report)
+            return service.answers.decide(served, report)
         except Exception as error:
             # A refused report changed nothing; any other fault cut the slot short. The service counts and logs both.
             if not isinstance(error, ReportError):
                 served.cell.restart()
             return self._ask(report)
-        served.seen_at = monotonic()
-        service.answers.count(served, began)
-        return decision
 
     def allocate(self, report: Report, fallback: Any) -> tuple[Any, int]:
         decision = self.decide(report)
@@ -86,6 +82,7 @@ class Embedded:
 
     def idle(self, seconds: float = 0.0) -> None:
         """Call it after each slot for one short turn; or in a slow loop, in place of a sleep of `seconds`."""
+        self.service.answers.finish()
         if seconds > 0:
             self._loop.run_until_complete(asyncio.sleep(seconds))
         else:
@@ -108,7 +105,7 @@ class Embedded:
         """The way that a caller's message takes, which is slower."""
         message, response = pb.Report(cell_id=self._spec.cell_id), pb.DecideResponse()
         self._codec.write_report(message, report)
-        self.service.answers.answer_some([message], 0, response, self._holder)
+        self.service.answers.answer_batch([message], 0, response, self._holder)
         reply = response.decisions[0]
         if reply.source:
             return self._codec.read_decision(reply)

@@ -1,7 +1,8 @@
 """`slotwise status`."""
 
 import json
-from typing import Annotated
+from collections.abc import Iterator, Sequence
+from typing import Annotated, Any
 
 from typer import Option
 
@@ -16,7 +17,7 @@ def command(
     tls_ca: options.TlsCa = None,
     insecure: options.Insecure = None,
 ) -> None:
-    """Show a running service's cells and faults."""
+    """Show a running service's cells, their SLAs and notices, and its faults."""
     from google.protobuf.json_format import MessageToDict
     from rich.table import Column, Table
 
@@ -32,6 +33,7 @@ def command(
             spec = read_spec(status.cell)
             shown["cell"] = {"problem": spec.problem, **spec.model_dump(mode="json")}
             shown |= {"mode": MODE_NAMES[status.mode], "policy_version": status.policy_version}
+            shown["unit_figures"] = {name: figure.values[:] for name, figure in status.unit_figures.items()}
         print(json.dumps(plain))
         return
 
@@ -53,5 +55,33 @@ def command(
             notes.append(f"{name}: the last bad report: {status.last_error}")
     if answer.cells:
         screen.print(table)
+    slas = [
+        row
+        for status in answer.cells
+        if "sla_met" in status.unit_figures
+        for row in _sla_rows(status, read_spec(status.cell).unit_names)
+    ]
+    if slas:
+        titles = ("cell", "slice", "SLA", "windows missed", "blocks missing")
+        table = Table(*(Column(title, overflow="fold") for title in titles), box=None, pad_edge=False)
+        for row in slas:
+            table.add_row(*row)
+        screen.print("", table)
     for note in notes:
         screen.print(note, soft_wrap=True)
+
+
+def _sla_rows(status: Any, names: Sequence[str]) -> Iterator[tuple[str, ...]]:
+    for index, name in enumerate(names):
+        of = {key: figure.values[index] for key, figure in status.unit_figures.items()}
+        if of["has_sla"]:
+            state = "given up" if of["sla_given_up"] else "met" if of["sla_met"] else "missed"
+            missed = f"{of['sla_missed_windows_total']:,.0f} of {of['sla_windows_total']:,.0f}"
+            missing = f"{of['sla_missing_blocks']:,.0f}" if of["sla_given_up"] else ""
+            yield (
+                status.cell.cell_id,
+                name,
+                state if of["sla_windows_total"] or missing else "not yet known",
+                missed,
+                missing,
+            )

@@ -37,6 +37,9 @@ class _History:
         self._records, self._delay = records, spec.control_delay_slots
         self._names = names = CODECS[spec.problem].allocation_columns
         bodies = [(getattr(each.report, spec.problem), getattr(each.decision, spec.problem)) for each in records]
+        # A share may be rounded to whole blocks or percent.
+        step = max(1 / getattr(spec, "blocks", 100), 0.01) * (1 + ROUNDING)
+        self._steps = np.array([[step * name.endswith("_share")] for name in names])
         # [record, column, unit]
         self._applied = np.array([[getattr(report, f"applied_{name}") for name in names] for report, _ in bodies])
         self._decided = np.array([[getattr(decision, name) for name in names] for _, decision in bodies])
@@ -80,4 +83,4 @@ class _History:
         applied, decided = self._applied[reports], self._decided[decisions]
         if in_any_order:
             applied, decided = np.sort(applied), np.sort(decided)
-        return np.asarray(np.isclose(applied, decided, ROUNDING, 0))
+        return np.asarray(np.abs(applied - decided) <= np.maximum(ROUNDING * decided, self._steps))

@@ -42,7 +42,11 @@ def diagnose(watched: WatchResponse, seconds: float = math.inf) -> list[Finding]
                 bool(watched.unknown_cell_reports) or seconds > 2 * spec.slot_seconds,
             )
         ]
-    findings = list(_refusals(records))
+    remedy = "Apply each decision, and report that slot's own counters."
+    findings = [
+        *_refusals(records),
+        *(Finding("applied", f"The service says: {fault}.", remedy) for fault in watched.caller_faults),
+    ]
     accepted = [record for record in records if record.decision.source]
     if len(accepted) < LEAST_REPORTS:
         seen = f"Only {len(accepted)} reports were accepted, too few to check the rest."

@@ -14,6 +14,7 @@ from slotwise.controller.settings.service import LearningSettings
 from slotwise.controller.storage.archive_folder import folder_name
 from slotwise.controller.transport.access import Caller
 from slotwise.controller.transport.channel import RefusedError
+from slotwise.controller.transport.wire import read_spec
 from slotwise.proto.v1 import learner_pb2 as pb
 from slotwise.proto.v1.admin_pb2 import KeptVersion
 
@@ -113,6 +114,8 @@ class Host:
         policy.number_above(feed.version)
         # By powers of two, so that a policy's replay is seldom copied.
         policy.fit_replay(self._settings.replay_megabytes * 1e6 / 2 ** (len(self.policies) - 1).bit_length())
+        for cell in feed.cells:
+            learner.introduce(read_spec(cell))
         learner.feed(feed.samples)
         policy.note_progress()
         news.joined, news.fault, news.version = True, learner.reward.fault, learner.version

@@ -10,7 +10,7 @@ HELP = {
     "cells_unlabelled": "Cells whose slices or services have no series, because of max_labelled_units.",
     "streams": "Open streams.",
     "fault": "1 while this part is at fault. Decisions go on.",
-    "decision_seconds": "Time in the service from a report to its decision.",
+    "decision_seconds": "Time in the service for a decision. Those of one message share it evenly.",
     "unknown_cell_reports_total": "Reports for a cell that their caller has not opened.",
     "transitions_dropped_total": "Records that the transition log could not take.",
     "cell_info": "What a cell runs. Its group is the label of its learner's metrics.",

@@ -5,7 +5,7 @@ import re
 import socket
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
@@ -36,14 +36,16 @@ PREFERENCES = {"shortfall_cost", "sample_price_blocks", "policy_group"}
 
 
 class Cells:
-    def __init__(self, settings: ServiceSettings) -> None:
+    def __init__(self, settings: ServiceSettings, on_growth: Callable[[], object] = lambda: None) -> None:
+        """`on_growth` is called when there are more slices and services than ever before."""
         self.open: dict[str, ServedCell] = {}
         self.policies: dict[str, SharedPolicy] = {}
         self.streams = 0
         self.expired = 0
         self.store = CellStore(settings.state_dir, settings.plane)
         self._settings = settings
-        self._units = 0
+        self._units = self._most_units = 0
+        self._on_growth = on_growth
         # Open streams, by owner and instance.
         self._streams: Counter[tuple[str, str]] = Counter()
         self._mode_for_all: Mode | None = None
@@ -245,6 +247,9 @@ class Cells:
             group = f"{spec.policy_group}/{served.policy_id[:6]}" if spec.policy_group else spec.cell_id
             served.policy = self.policies.setdefault(served.policy_id, SharedPolicy(served.policy_id, group))
             served.policy.members.append(served)
+        if units > self._most_units:
+            self._most_units = units
+            asyncio.get_running_loop().call_soon(self._on_growth)
         return served
 
     def _build(self, record: CellRecord) -> ServedCell:

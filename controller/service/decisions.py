@@ -35,6 +35,7 @@ class Decisions:
         self.release = version("slotwise")
         self._settings = settings
         self._cells = cells
+        self._finishing = False
         self.faults = faults
 
     def status(self, served: ServedCell) -> pb.CellStatus:
@@ -75,6 +76,15 @@ class Decisions:
         response = pb.DecideResponse()
         response.sequence = request.sequence
         reports, answered = request.reports[:], 0
-        while (answered := self.answers.answer_some(reports, answered, response, holder)) < len(reports):
+        while (answered := self.answers.answer_batch(reports, answered, response, holder)) < len(reports):
             yield None
+        if not self._finishing:
+            self._finishing = True
+            # The transport sends the reply before the event loop gets to this.
+            asyncio.get_running_loop().call_soon(self._finish)
         yield response.SerializeToString()
+
+    def _finish(self) -> None:
+        self._finishing = self.answers.finish()
+        if self._finishing:
+            asyncio.get_running_loop().call_soon(self._finish)

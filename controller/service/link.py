@@ -121,7 +121,7 @@ class LearnerLink:
             if feed := await self._feed(policy, usual, everything):
                 request.feeds.append(feed)
                 fed.append(policy)
-                size += len(feed.samples)
+                size += feed.ByteSize()
             if len(fed) == FEEDS_A_CALL or size > SAMPLE_BYTES_A_CALL:
                 await self._exchange(request, fed)
                 request, fed, size = pb.ExchangeRequest(), [], 0
@@ -136,12 +136,16 @@ class LearnerLink:
             self._cells.drop_if_unused(policy)
             return self._join(policy) if policy.members and now - policy.failed_at >= REJOIN_SECONDS else None
         parts, policy.leftover = [policy.leftover], b""
-        due, size = False, 0
+        due, size, described = False, 0, []
         for served in policy.members[:]:
             if (everything or _is_due(served, now, usual)) and size < 4 * SAMPLE_BYTES_A_CALL:
                 served.exchanged_at, served.reports_at_exchange, due = now, served.reports, True
                 parts.append(served.cell.experience.collect())
                 size += len(parts[-1])
+                if parts[-1] and not served.introduced and self._settings.reward != "formula":
+                    served.introduced = True
+                    described.append(served.message)
+                    size += len(served.description)
                 served.wants_weights = True
                 await self._yield_loop()
         self._cells.drop_if_unused(policy)
@@ -149,7 +153,11 @@ class LearnerLink:
             return None
         wants = any(served.cell.mode is not Mode.FROZEN for served in policy.members)
         return pb.PolicyFeed(
-            policy_id=policy.policy_id, samples=b"".join(parts), version=policy.version, wants_weights=wants
+            policy_id=policy.policy_id,
+            samples=b"".join(parts),
+            version=policy.version,
+            wants_weights=wants,
+            cells=described,
         )
 
     def _join(self, policy: SharedPolicy) -> pb.PolicyFeed:
@@ -166,7 +174,7 @@ class LearnerLink:
         )
         policy.weights, policy.version = newest.weights, cell.policy_version
         for served in policy.members:
-            served.wants_weights = True
+            served.wants_weights, served.introduced = True, False
         return pb.PolicyFeed(policy_id=policy.policy_id, join=join, version=policy.version, wants_weights=True)
 
     async def _exchange(self, request: pb.ExchangeRequest, fed: list[SharedPolicy]) -> None:

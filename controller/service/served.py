@@ -81,6 +81,11 @@ class ServedCell:
         # When the holder's last stream ended.
         self.disconnected_at = 0.0
         self.weights: Weights | None = None
+        # The same for cells that one network pass can serve.
+        self.weights_key = self.policy_id
+        # The latest batch that it was in, and whether work is left for after that reply.
+        self.batch = 0
+        self.unfinished = False
         # The version that its policy's latest rollback made.
         self.rollback_version = 0
         self.watchers: list[Callable[[pb.Report, pb.Decision], None]] = []
@@ -95,6 +100,8 @@ class ServedCell:
         self.seen_at = self.exchanged_at = self.saved_at = time.monotonic()
         self.reports_at_exchange = self.reports_at_save = 0
         self.wants_weights = False
+        # Whether the learner has its description.
+        self.introduced = False
         self.saved_as_trusted = True
         # Its notices as last logged, without their numbers.
         self.logged_notices: list[str] = []
@@ -110,7 +117,7 @@ class ServedCell:
 
     def load(self, weights: Weights) -> None:
         self.cell.load(weights)
-        self.weights = weights
+        self.weights, self.weights_key = weights, f"{self.policy_id}/{id(weights)}"
 
     def status(self, plane: str, reward: str) -> pb.CellStatus:
         cell, policy = self.cell, self.policy
@@ -139,8 +146,19 @@ class ServedCell:
             counts=counts,
             last_error=self.last_error,
             notices=cell.notices(),
+            unit_figures={name: pb.Feature(values=values) for name, values in cell.problem.figures().items()},
         )
 
 
 def _shape(cell: Cell) -> object:
-    return policy_shape(cell.learning) if cell.learning else ()
+    shape, features = (
+        policy_shape(cell.learning) if cell.learning else (),
+        (cell.spec.cell_features, cell.spec.unit_features),
+    )
+    return (shape, features) if any(features) else shape
+
+
+def caller_faults(cell: Cell) -> list[str]:
+    """What the problem says while it does not believe the cell's reports."""
+    credible = cell.turn is None or getattr(cell.turn.observation, "credible", True)
+    return [] if credible else list(getattr(cell.problem, "notices", list)())

@@ -52,7 +52,7 @@ class Service:
         roomy = SimpleNamespace(spec=CellSpec(cell_id="any"), capacity=Capacity(10**9, 0, 1))
         build("planes", settings.plane, roomy, settings.seed, settings)
         self.settings = settings
-        self.cells = Cells(settings)
+        self.cells = Cells(settings, _freeze_survivors)
         self.link = LearnerLink(settings, self.cells, folder_lock)
         megabytes = settings.transition_log_megabytes
         self.transitions = TransitionLog(settings.state_dir, megabytes * 1e6) if megabytes else None
@@ -155,6 +155,16 @@ def _short_pauses() -> Iterator[None]:
             sys.setswitchinterval(interval)
             if not frozen:
                 gc.unfreeze()
+
+
+def _freeze_survivors() -> None:
+    """A full collection that walked thousands of cells would hold the loop for tens of milliseconds.
+
+    Cycles that are frozen are never freed, so this is done only as the service grows, which it can't for ever.
+    """
+    if _untuned:
+        gc.collect()
+        gc.freeze()
 
 
 def serve(settings: ServiceSettings) -> None:

@@ -9,6 +9,7 @@ from grpc import StatusCode
 from slotwise.controller.errors import InputError
 from slotwise.controller.service.cells import Cells
 from slotwise.controller.service.decisions import Decisions
+from slotwise.controller.service.served import caller_faults
 from slotwise.controller.transport.access import Caller
 from slotwise.controller.transport.channel import RefusedError
 from slotwise.proto.v1.controller_pb2 import Decision, Report
@@ -48,4 +49,5 @@ class Watch:
         finally:
             served.watchers.remove(copy)
         response.unknown_cell_reports = self._decisions.answers.unknown_cell_reports - unknown
+        response.caller_faults.extend(caller_faults(served.cell))
         return response

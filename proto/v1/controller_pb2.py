@@ -23,10 +23,11 @@ _sym_db = _symbol_database.Default()
 
 
 from slotwise.proto.v1 import edge_pb2 as slotwise_dot_proto_dot_v1_dot_edge__pb2
+from slotwise.proto.v1 import quota_pb2 as slotwise_dot_proto_dot_v1_dot_quota__pb2
 from slotwise.proto.v1 import slicing_pb2 as slotwise_dot_proto_dot_v1_dot_slicing__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\"slotwise/proto/v1/controller.proto\x12\x11slotwise.proto.v1\x1a\x1cslotwise/proto/v1/edge.proto\x1a\x1fslotwise/proto/v1/slicing.proto\"\xad\x03\n\x08\x43\x65llSpec\x12\x0f\n\x07\x63\x65ll_id\x18\x01 \x01(\t\x12\x19\n\x0cslot_seconds\x18\x02 \x01(\x01H\x01\x88\x01\x01\x12\x1b\n\x13\x63ontrol_delay_slots\x18\x03 \x01(\r\x12\x19\n\x0cslot_modulus\x18\x04 \x01(\x04H\x02\x88\x01\x01\x12 \n\x13sample_price_blocks\x18\x05 \x01(\x01H\x03\x88\x01\x01\x12\x19\n\x0cpolicy_group\x18\x06 \x01(\tH\x04\x88\x01\x01\x12\x1c\n\x14learning_out_of_band\x18\x07 \x01(\x08\x12\x15\n\rcell_features\x18\x08 \x03(\t\x12\x15\n\runit_features\x18\t \x03(\t\x12\x31\n\x07slicing\x18\n \x01(\x0b\x32\x1e.slotwise.proto.v1.SlicingSpecH\x00\x12+\n\x04\x65\x64ge\x18\x0b \x01(\x0b\x32\x1b.slotwise.proto.v1.EdgeSpecH\x00\x42\t\n\x07problemB\x0f\n\r_slot_secondsB\x0f\n\r_slot_modulusB\x16\n\x14_sample_price_blocksB\x0f\n\r_policy_group\"<\n\x0fOpenCellRequest\x12)\n\x04\x63\x65ll\x18\x01 \x01(\x0b\x32\x1b.slotwise.proto.v1.CellSpec\"A\n\x10OpenCellResponse\x12-\n\x06status\x18\x01 \x01(\x0b\x32\x1d.slotwise.proto.v1.CellStatus\"\xcf\x02\n\x06Report\x12\x0f\n\x07\x63\x65ll_id\x18\x01 \x01(\t\x12\x0c\n\x04slot\x18\x02 \x01(\x04\x12\x17\n\x0flearning_blocks\x18\x03 \x01(\r\x12\x16\n\x0elate_decisions\x18\x04 \x01(\r\x12\x39\n\x08\x66\x65\x61tures\x18\x05 \x03(\x0b\x32\'.slotwise.proto.v1.Report.FeaturesEntry\x12\x33\n\x07slicing\x18\n \x01(\x0b\x32 .slotwise.proto.v1.SlicingReportH\x00\x12-\n\x04\x65\x64ge\x18\x0b \x01(\x0b\x32\x1d.slotwise.proto.v1.EdgeReportH\x00\x1aK\n\rFeaturesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12)\n\x05value\x18\x02 \x01(\x0b\x32\x1a.slotwise.proto.v1.Feature:\x02\x38\x01\x42\t\n\x07problem\"\x19\n\x07\x46\x65\x61ture\x12\x0e\n\x06values\x18\x01 \x03(\x01\"\xd5\x02\n\x08\x44\x65\x63ision\x12\x0f\n\x07\x63\x65ll_id\x18\x01 \x01(\t\x12\x0c\n\x04slot\x18\x02 \x01(\x04\x12\x12\n\napply_slot\x18\x03 \x01(\x04\x12\x13\n\x0bvalid_slots\x18\x04 \x01(\r\x12)\n\x06source\x18\x05 \x01(\x0e\x32\x19.slotwise.proto.v1.Source\x12\x16\n\x0epolicy_version\x18\x06 \x01(\x04\x12\x17\n\x0flearning_blocks\x18\x07 \x01(\r\x12/\n\x05\x65rror\x18\t \x01(\x0b\x32\x1e.slotwise.proto.v1.ReportErrorH\x00\x12\x37\n\x07slicing\x18\n \x01(\x0b\x32$.slotwise.proto.v1.SlicingAllocationH\x00\x12\x31\n\x04\x65\x64ge\x18\x0b \x01(\x0b\x32!.slotwise.proto.v1.EdgeAllocationH\x00\x42\x08\n\x06result\"X\n\x0bReportError\x12*\n\x04\x63ode\x18\x01 \x01(\x0e\x32\x1c.slotwise.proto.v1.ErrorCode\x12\r\n\x05\x66ield\x18\x02 \x01(\t\x12\x0e\n\x06reason\x18\x03 \x01(\t\"M\n\rDecideRequest\x12*\n\x07reports\x18\x01 \x03(\x0b\x32\x19.slotwise.proto.v1.Report\x12\x10\n\x08sequence\x18\x02 \x01(\x04\"R\n\x0e\x44\x65\x63ideResponse\x12.\n\tdecisions\x18\x01 \x03(\x0b\x32\x1b.slotwise.proto.v1.Decision\x12\x10\n\x08sequence\x18\x02 \x01(\x04\"4\n\x10\x43loseCellRequest\x12\x0f\n\x07\x63\x65ll_id\x18\x01 \x01(\t\x12\x0f\n\x07release\x18\x02 \x01(\x08\"\x13\n\x11\x43loseCellResponse\"#\n\x10GetStatusRequest\x12\x0f\n\x07\x63\x65ll_id\x18\x01 \x01(\t\"\xc3\x01\n\x11GetStatusResponse\x12,\n\x05\x63\x65lls\x18\x01 \x03(\x0b\x32\x1d.slotwise.proto.v1.CellStatus\x12@\n\x06\x66\x61ults\x18\x02 \x03(\x0b\x32\x30.slotwise.proto.v1.GetStatusResponse.FaultsEntry\x12\x0f\n\x07release\x18\x03 \x01(\t\x1a-\n\x0b\x46\x61ultsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xdb\x02\n\nCellStatus\x12)\n\x04\x63\x65ll\x18\x01 \x01(\x0b\x32\x1b.slotwise.proto.v1.CellSpec\x12\r\n\x05owner\x18\x02 \x01(\t\x12%\n\x04mode\x18\x03 \x01(\x0e\x32\x17.slotwise.proto.v1.Mode\x12\x0e\n\x06policy\x18\x04 \x01(\t\x12\r\n\x05plane\x18\x05 \x01(\t\x12\x0e\n\x06reward\x18\x06 \x01(\t\x12\x16\n\x0epolicy_version\x18\x07 \x01(\x04\x12\x16\n\x0epolicy_trusted\x18\x08 \x01(\x08\x12\x39\n\x06\x63ounts\x18\t \x03(\x0b\x32).slotwise.proto.v1.CellStatus.CountsEntry\x12\x12\n\nlast_error\x18\n \x01(\t\x12\x0f\n\x07notices\x18\x0b \x03(\t\x1a-\n\x0b\x43ountsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01*p\n\x06Source\x12\x16\n\x12SOURCE_UNSPECIFIED\x10\x00\x12\x11\n\rSOURCE_POLICY\x10\x01\x12\x0f\n\x0bSOURCE_RULE\x10\x02\x12\x18\n\x14SOURCE_LEARNING_SLOT\x10\x03\x12\x10\n\x0cSOURCE_GUARD\x10\x04*\x9a\x01\n\tErrorCode\x12\x1a\n\x16\x45RROR_CODE_UNSPECIFIED\x10\x00\x12\x1d\n\x19\x45RROR_CODE_INVALID_REPORT\x10\x01\x12\x1b\n\x17\x45RROR_CODE_STALE_REPORT\x10\x02\x12\x1c\n\x18\x45RROR_CODE_CELL_NOT_OPEN\x10\x03\x12\x17\n\x13\x45RROR_CODE_INTERNAL\x10\x04*O\n\x04Mode\x12\x14\n\x10MODE_UNSPECIFIED\x10\x00\x12\x0f\n\x0bMODE_ONLINE\x10\x01\x12\x0f\n\x0bMODE_SHADOW\x10\x02\x12\x0f\n\x0bMODE_FROZEN\x10\x03\x32\xc0\x03\n\x11\x43ontrollerService\x12S\n\x08OpenCell\x12\".slotwise.proto.v1.OpenCellRequest\x1a#.slotwise.proto.v1.OpenCellResponse\x12W\n\x0c\x44\x65\x63ideStream\x12 .slotwise.proto.v1.DecideRequest\x1a!.slotwise.proto.v1.DecideResponse(\x01\x30\x01\x12M\n\x06\x44\x65\x63ide\x12 .slotwise.proto.v1.DecideRequest\x1a!.slotwise.proto.v1.DecideResponse\x12V\n\tCloseCell\x12#.slotwise.proto.v1.CloseCellRequest\x1a$.slotwise.proto.v1.CloseCellResponse\x12V\n\tGetStatus\x12#.slotwise.proto.v1.GetStatusRequest\x1a$.slotwise.proto.v1.GetStatusResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\"slotwise/proto/v1/controller.proto\x12\x11slotwise.proto.v1\x1a\x1cslotwise/proto/v1/edge.proto\x1a\x1dslotwise/proto/v1/quota.proto\x1a\x1fslotwise/proto/v1/slicing.proto\"\xdc\x03\n\x08\x43\x65llSpec\x12\x0f\n\x07\x63\x65ll_id\x18\x01 \x01(\t\x12\x19\n\x0cslot_seconds\x18\x02 \x01(\x01H\x01\x88\x01\x01\x12\x1b\n\x13\x63ontrol_delay_slots\x18\x03 \x01(\r\x12\x19\n\x0cslot_modulus\x18\x04 \x01(\x04H\x02\x88\x01\x01\x12 \n\x13sample_price_blocks\x18\x05 \x01(\x01H\x03\x88\x01\x01\x12\x19\n\x0cpolicy_group\x18\x06 \x01(\tH\x04\x88\x01\x01\x12\x1c\n\x14learning_out_of_band\x18\x07 \x01(\x08\x12\x15\n\rcell_features\x18\x08 \x03(\t\x12\x15\n\runit_features\x18\t \x03(\t\x12\x31\n\x07slicing\x18\n \x01(\x0b\x32\x1e.slotwise.proto.v1.SlicingSpecH\x00\x12+\n\x04\x65\x64ge\x18\x0b \x01(\x0b\x32\x1b.slotwise.proto.v1.EdgeSpecH\x00\x12-\n\x05quota\x18\x0c \x01(\x0b\x32\x1c.slotwise.proto.v1.QuotaSpecH\x00\x42\t\n\x07problemB\x0f\n\r_slot_secondsB\x0f\n\r_slot_modulusB\x16\n\x14_sample_price_blocksB\x0f\n\r_policy_group\"<\n\x0fOpenCellRequest\x12)\n\x04\x63\x65ll\x18\x01 \x01(\x0b\x32\x1b.slotwise.proto.v1.CellSpec\"A\n\x10OpenCellResponse\x12-\n\x06status\x18\x01 \x01(\x0b\x32\x1d.slotwise.proto.v1.CellStatus\"\x80\x03\n\x06Report\x12\x0f\n\x07\x63\x65ll_id\x18\x01 \x01(\t\x12\x0c\n\x04slot\x18\x02 \x01(\x04\x12\x17\n\x0flearning_blocks\x18\x03 \x01(\r\x12\x16\n\x0elate_decisions\x18\x04 \x01(\r\x12\x39\n\x08\x66\x65\x61tures\x18\x05 \x03(\x0b\x32\'.slotwise.proto.v1.Report.FeaturesEntry\x12\x33\n\x07slicing\x18\n \x01(\x0b\x32 .slotwise.proto.v1.SlicingReportH\x00\x12-\n\x04\x65\x64ge\x18\x0b \x01(\x0b\x32\x1d.slotwise.proto.v1.EdgeReportH\x00\x12/\n\x05quota\x18\x0c \x01(\x0b\x32\x1e.slotwise.proto.v1.QuotaReportH\x00\x1aK\n\rFeaturesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12)\n\x05value\x18\x02 \x01(\x0b\x32\x1a.slotwise.proto.v1.Feature:\x02\x38\x01\x42\t\n\x07problem\"\x19\n\x07\x46\x65\x61ture\x12\x0e\n\x06values\x18\x01 \x03(\x01\"\x8a\x03\n\x08\x44\x65\x63ision\x12\x0f\n\x07\x63\x65ll_id\x18\x01 \x01(\t\x12\x0c\n\x04slot\x18\x02 \x01(\x04\x12\x12\n\napply_slot\x18\x03 \x01(\x04\x12\x13\n\x0bvalid_slots\x18\x04 \x01(\r\x12)\n\x06source\x18\x05 \x01(\x0e\x32\x19.slotwise.proto.v1.Source\x12\x16\n\x0epolicy_version\x18\x06 \x01(\x04\x12\x17\n\x0flearning_blocks\x18\x07 \x01(\r\x12/\n\x05\x65rror\x18\t \x01(\x0b\x32\x1e.slotwise.proto.v1.ReportErrorH\x00\x12\x37\n\x07slicing\x18\n \x01(\x0b\x32$.slotwise.proto.v1.SlicingAllocationH\x00\x12\x31\n\x04\x65\x64ge\x18\x0b \x01(\x0b\x32!.slotwise.proto.v1.EdgeAllocationH\x00\x12\x33\n\x05quota\x18\x0c \x01(\x0b\x32\".slotwise.proto.v1.QuotaAllocationH\x00\x42\x08\n\x06result\"X\n\x0bReportError\x12*\n\x04\x63ode\x18\x01 \x01(\x0e\x32\x1c.slotwise.proto.v1.ErrorCode\x12\r\n\x05\x66ield\x18\x02 \x01(\t\x12\x0e\n\x06reason\x18\x03 \x01(\t\"M\n\rDecideRequest\x12*\n\x07reports\x18\x01 \x03(\x0b\x32\x19.slotwise.proto.v1.Report\x12\x10\n\x08sequence\x18\x02 \x01(\x04\"R\n\x0e\x44\x65\x63ideResponse\x12.\n\tdecisions\x18\x01 \x03(\x0b\x32\x1b.slotwise.proto.v1.Decision\x12\x10\n\x08sequence\x18\x02 \x01(\x04\"4\n\x10\x43loseCellRequest\x12\x0f\n\x07\x63\x65ll_id\x18\x01 \x01(\t\x12\x0f\n\x07release\x18\x02 \x01(\x08\"\x13\n\x11\x43loseCellResponse\"#\n\x10GetStatusRequest\x12\x0f\n\x07\x63\x65ll_id\x18\x01 \x01(\t\"\xc3\x01\n\x11GetStatusResponse\x12,\n\x05\x63\x65lls\x18\x01 \x03(\x0b\x32\x1d.slotwise.proto.v1.CellStatus\x12@\n\x06\x66\x61ults\x18\x02 \x03(\x0b\x32\x30.slotwise.proto.v1.GetStatusResponse.FaultsEntry\x12\x0f\n\x07release\x18\x03 \x01(\t\x1a-\n\x0b\x46\x61ultsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xf1\x03\n\nCellStatus\x12)\n\x04\x63\x65ll\x18\x01 \x01(\x0b\x32\x1b.slotwise.proto.v1.CellSpec\x12\r\n\x05owner\x18\x02 \x01(\t\x12%\n\x04mode\x18\x03 \x01(\x0e\x32\x17.slotwise.proto.v1.Mode\x12\x0e\n\x06policy\x18\x04 \x01(\t\x12\r\n\x05plane\x18\x05 \x01(\t\x12\x0e\n\x06reward\x18\x06 \x01(\t\x12\x16\n\x0epolicy_version\x18\x07 \x01(\x04\x12\x16\n\x0epolicy_trusted\x18\x08 \x01(\x08\x12\x39\n\x06\x63ounts\x18\t \x03(\x0b\x32).slotwise.proto.v1.CellStatus.CountsEntry\x12\x12\n\nlast_error\x18\n \x01(\t\x12\x0f\n\x07notices\x18\x0b \x03(\t\x12\x44\n\x0cunit_figures\x18\x0c \x03(\x0b\x32..slotwise.proto.v1.CellStatus.UnitFiguresEntry\x1a-\n\x0b\x43ountsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x1aN\n\x10UnitFiguresEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12)\n\x05value\x18\x02 \x01(\x0b\x32\x1a.slotwise.proto.v1.Feature:\x02\x38\x01*p\n\x06Source\x12\x16\n\x12SOURCE_UNSPECIFIED\x10\x00\x12\x11\n\rSOURCE_POLICY\x10\x01\x12\x0f\n\x0bSOURCE_RULE\x10\x02\x12\x18\n\x14SOURCE_LEARNING_SLOT\x10\x03\x12\x10\n\x0cSOURCE_GUARD\x10\x04*\x9a\x01\n\tErrorCode\x12\x1a\n\x16\x45RROR_CODE_UNSPECIFIED\x10\x00\x12\x1d\n\x19\x45RROR_CODE_INVALID_REPORT\x10\x01\x12\x1b\n\x17\x45RROR_CODE_STALE_REPORT\x10\x02\x12\x1c\n\x18\x45RROR_CODE_CELL_NOT_OPEN\x10\x03\x12\x17\n\x13\x45RROR_CODE_INTERNAL\x10\x04*O\n\x04Mode\x12\x14\n\x10MODE_UNSPECIFIED\x10\x00\x12\x0f\n\x0bMODE_ONLINE\x10\x01\x12\x0f\n\x0bMODE_SHADOW\x10\x02\x12\x0f\n\x0bMODE_FROZEN\x10\x03\x32\xc0\x03\n\x11\x43ontrollerService\x12S\n\x08OpenCell\x12\".slotwise.proto.v1.OpenCellRequest\x1a#.slotwise.proto.v1.OpenCellResponse\x12W\n\x0c\x44\x65\x63ideStream\x12 .slotwise.proto.v1.DecideRequest\x1a!.slotwise.proto.v1.DecideResponse(\x01\x30\x01\x12M\n\x06\x44\x65\x63ide\x12 .slotwise.proto.v1.DecideRequest\x1a!.slotwise.proto.v1.DecideResponse\x12V\n\tCloseCell\x12#.slotwise.proto.v1.CloseCellRequest\x1a$.slotwise.proto.v1.CloseCellResponse\x12V\n\tGetStatus\x12#.slotwise.proto.v1.GetStatusRequest\x1a$.slotwise.proto.v1.GetStatusResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -39,46 +40,50 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_GETSTATUSRESPONSE_FAULTSENTRY']._serialized_options = b'8\001'
   _globals['_CELLSTATUS_COUNTSENTRY']._loaded_options = None
   _globals['_CELLSTATUS_COUNTSENTRY']._serialized_options = b'8\001'
-  _globals['_SOURCE']._serialized_start=2303
-  _globals['_SOURCE']._serialized_end=2415
-  _globals['_ERRORCODE']._serialized_start=2418
-  _globals['_ERRORCODE']._serialized_end=2572
-  _globals['_MODE']._serialized_start=2574
-  _globals['_MODE']._serialized_end=2653
-  _globals['_CELLSPEC']._serialized_start=121
-  _globals['_CELLSPEC']._serialized_end=550
-  _globals['_OPENCELLREQUEST']._serialized_start=552
-  _globals['_OPENCELLREQUEST']._serialized_end=612
-  _globals['_OPENCELLRESPONSE']._serialized_start=614
-  _globals['_OPENCELLRESPONSE']._serialized_end=679
-  _globals['_REPORT']._serialized_start=682
-  _globals['_REPORT']._serialized_end=1017
-  _globals['_REPORT_FEATURESENTRY']._serialized_start=931
-  _globals['_REPORT_FEATURESENTRY']._serialized_end=1006
-  _globals['_FEATURE']._serialized_start=1019
-  _globals['_FEATURE']._serialized_end=1044
-  _globals['_DECISION']._serialized_start=1047
-  _globals['_DECISION']._serialized_end=1388
-  _globals['_REPORTERROR']._serialized_start=1390
-  _globals['_REPORTERROR']._serialized_end=1478
-  _globals['_DECIDEREQUEST']._serialized_start=1480
-  _globals['_DECIDEREQUEST']._serialized_end=1557
-  _globals['_DECIDERESPONSE']._serialized_start=1559
-  _globals['_DECIDERESPONSE']._serialized_end=1641
-  _globals['_CLOSECELLREQUEST']._serialized_start=1643
-  _globals['_CLOSECELLREQUEST']._serialized_end=1695
-  _globals['_CLOSECELLRESPONSE']._serialized_start=1697
-  _globals['_CLOSECELLRESPONSE']._serialized_end=1716
-  _globals['_GETSTATUSREQUEST']._serialized_start=1718
-  _globals['_GETSTATUSREQUEST']._serialized_end=1753
-  _globals['_GETSTATUSRESPONSE']._serialized_start=1756
-  _globals['_GETSTATUSRESPONSE']._serialized_end=1951
-  _globals['_GETSTATUSRESPONSE_FAULTSENTRY']._serialized_start=1906
-  _globals['_GETSTATUSRESPONSE_FAULTSENTRY']._serialized_end=1951
-  _globals['_CELLSTATUS']._serialized_start=1954
-  _globals['_CELLSTATUS']._serialized_end=2301
-  _globals['_CELLSTATUS_COUNTSENTRY']._serialized_start=2256
-  _globals['_CELLSTATUS_COUNTSENTRY']._serialized_end=2301
-  _globals['_CONTROLLERSERVICE']._serialized_start=2656
-  _globals['_CONTROLLERSERVICE']._serialized_end=3104
+  _globals['_CELLSTATUS_UNITFIGURESENTRY']._loaded_options = None
+  _globals['_CELLSTATUS_UNITFIGURESENTRY']._serialized_options = b'8\001'
+  _globals['_SOURCE']._serialized_start=2633
+  _globals['_SOURCE']._serialized_end=2745
+  _globals['_ERRORCODE']._serialized_start=2748
+  _globals['_ERRORCODE']._serialized_end=2902
+  _globals['_MODE']._serialized_start=2904
+  _globals['_MODE']._serialized_end=2983
+  _globals['_CELLSPEC']._serialized_start=152
+  _globals['_CELLSPEC']._serialized_end=628
+  _globals['_OPENCELLREQUEST']._serialized_start=630
+  _globals['_OPENCELLREQUEST']._serialized_end=690
+  _globals['_OPENCELLRESPONSE']._serialized_start=692
+  _globals['_OPENCELLRESPONSE']._serialized_end=757
+  _globals['_REPORT']._serialized_start=760
+  _globals['_REPORT']._serialized_end=1144
+  _globals['_REPORT_FEATURESENTRY']._serialized_start=1058
+  _globals['_REPORT_FEATURESENTRY']._serialized_end=1133
+  _globals['_FEATURE']._serialized_start=1146
+  _globals['_FEATURE']._serialized_end=1171
+  _globals['_DECISION']._serialized_start=1174
+  _globals['_DECISION']._serialized_end=1568
+  _globals['_REPORTERROR']._serialized_start=1570
+  _globals['_REPORTERROR']._serialized_end=1658
+  _globals['_DECIDEREQUEST']._serialized_start=1660
+  _globals['_DECIDEREQUEST']._serialized_end=1737
+  _globals['_DECIDERESPONSE']._serialized_start=1739
+  _globals['_DECIDERESPONSE']._serialized_end=1821
+  _globals['_CLOSECELLREQUEST']._serialized_start=1823
+  _globals['_CLOSECELLREQUEST']._serialized_end=1875
+  _globals['_CLOSECELLRESPONSE']._serialized_start=1877
+  _globals['_CLOSECELLRESPONSE']._serialized_end=1896
+  _globals['_GETSTATUSREQUEST']._serialized_start=1898
+  _globals['_GETSTATUSREQUEST']._serialized_end=1933
+  _globals['_GETSTATUSRESPONSE']._serialized_start=1936
+  _globals['_GETSTATUSRESPONSE']._serialized_end=2131
+  _globals['_GETSTATUSRESPONSE_FAULTSENTRY']._serialized_start=2086
+  _globals['_GETSTATUSRESPONSE_FAULTSENTRY']._serialized_end=2131
+  _globals['_CELLSTATUS']._serialized_start=2134
+  _globals['_CELLSTATUS']._serialized_end=2631
+  _globals['_CELLSTATUS_COUNTSENTRY']._serialized_start=2506
+  _globals['_CELLSTATUS_COUNTSENTRY']._serialized_end=2551
+  _globals['_CELLSTATUS_UNITFIGURESENTRY']._serialized_start=2553
+  _globals['_CELLSTATUS_UNITFIGURESENTRY']._serialized_end=2631
+  _globals['_CONTROLLERSERVICE']._serialized_start=2986
+  _globals['_CONTROLLERSERVICE']._serialized_end=3434
 # @@protoc_insertion_point(module_scope)

@@ -20,6 +20,7 @@ from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from slotwise.proto.v1 import edge_pb2 as _edge_pb2
+from slotwise.proto.v1 import quota_pb2 as _quota_pb2
 from slotwise.proto.v1 import slicing_pb2 as _slicing_pb2
 import builtins as _builtins
 import sys
@@ -133,6 +134,7 @@ class CellSpec(_message.Message):
     UNIT_FEATURES_FIELD_NUMBER: _builtins.int
     SLICING_FIELD_NUMBER: _builtins.int
     EDGE_FIELD_NUMBER: _builtins.int
+    QUOTA_FIELD_NUMBER: _builtins.int
     cell_id: _builtins.str
     """Unique in the service; 1 to 64 characters, with no control characters."""
     slot_seconds: _builtins.float
@@ -164,6 +166,8 @@ class CellSpec(_message.Message):
     def slicing(self) -> _slicing_pb2.SlicingSpec: ...
     @_builtins.property
     def edge(self) -> _edge_pb2.EdgeSpec: ...
+    @_builtins.property
+    def quota(self) -> _quota_pb2.QuotaSpec: ...
     def __init__(
         self,
         *,
@@ -178,10 +182,11 @@ class CellSpec(_message.Message):
         unit_features: _abc.Iterable[_builtins.str] | None = ...,
         slicing: _slicing_pb2.SlicingSpec | None = ...,
         edge: _edge_pb2.EdgeSpec | None = ...,
+        quota: _quota_pb2.QuotaSpec | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_policy_group", b"_policy_group", "_sample_price_blocks", b"_sample_price_blocks", "_slot_modulus", b"_slot_modulus", "_slot_seconds", b"_slot_seconds", "edge", b"edge", "policy_group", b"policy_group", "problem", b"problem", "sample_price_blocks", b"sample_price_blocks", "slicing", b"slicing", "slot_modulus", b"slot_modulus", "slot_seconds", b"slot_seconds"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_policy_group", b"_policy_group", "_sample_price_blocks", b"_sample_price_blocks", "_slot_modulus", b"_slot_modulus", "_slot_seconds", b"_slot_seconds", "edge", b"edge", "policy_group", b"policy_group", "problem", b"problem", "quota", b"quota", "sample_price_blocks", b"sample_price_blocks", "slicing", b"slicing", "slot_modulus", b"slot_modulus", "slot_seconds", b"slot_seconds"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_policy_group", b"_policy_group", "_sample_price_blocks", b"_sample_price_blocks", "_slot_modulus", b"_slot_modulus", "_slot_seconds", b"_slot_seconds", "cell_features", b"cell_features", "cell_id", b"cell_id", "control_delay_slots", b"control_delay_slots", "edge", b"edge", "learning_out_of_band", b"learning_out_of_band", "policy_group", b"policy_group", "problem", b"problem", "sample_price_blocks", b"sample_price_blocks", "slicing", b"slicing", "slot_modulus", b"slot_modulus", "slot_seconds", b"slot_seconds", "unit_features", b"unit_features"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_policy_group", b"_policy_group", "_sample_price_blocks", b"_sample_price_blocks", "_slot_modulus", b"_slot_modulus", "_slot_seconds", b"_slot_seconds", "cell_features", b"cell_features", "cell_id", b"cell_id", "control_delay_slots", b"control_delay_slots", "edge", b"edge", "learning_out_of_band", b"learning_out_of_band", "policy_group", b"policy_group", "problem", b"problem", "quota", b"quota", "sample_price_blocks", b"sample_price_blocks", "slicing", b"slicing", "slot_modulus", b"slot_modulus", "slot_seconds", b"slot_seconds", "unit_features", b"unit_features"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__policy_group: _TypeAlias = _typing.Literal["policy_group"]  # noqa: Y015
     _WhichOneofArgType__policy_group: _TypeAlias = _typing.Literal["_policy_group", b"_policy_group"]  # noqa: Y015
@@ -191,7 +196,7 @@ class CellSpec(_message.Message):
     _WhichOneofArgType__slot_modulus: _TypeAlias = _typing.Literal["_slot_modulus", b"_slot_modulus"]  # noqa: Y015
     _WhichOneofReturnType__slot_seconds: _TypeAlias = _typing.Literal["slot_seconds"]  # noqa: Y015
     _WhichOneofArgType__slot_seconds: _TypeAlias = _typing.Literal["_slot_seconds", b"_slot_seconds"]  # noqa: Y015
-    _WhichOneofReturnType_problem: _TypeAlias = _typing.Literal["slicing", "edge"]  # noqa: Y015
+    _WhichOneofReturnType_problem: _TypeAlias = _typing.Literal["slicing", "edge", "quota"]  # noqa: Y015
     _WhichOneofArgType_problem: _TypeAlias = _typing.Literal["problem", b"problem"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__policy_group) -> _WhichOneofReturnType__policy_group | None: ...
@@ -284,6 +289,7 @@ class Report(_message.Message):
     FEATURES_FIELD_NUMBER: _builtins.int
     SLICING_FIELD_NUMBER: _builtins.int
     EDGE_FIELD_NUMBER: _builtins.int
+    QUOTA_FIELD_NUMBER: _builtins.int
     cell_id: _builtins.str
     slot: _builtins.int
     """One more than in the last report. Otherwise:
@@ -303,6 +309,8 @@ class Report(_message.Message):
     def slicing(self) -> _slicing_pb2.SlicingReport: ...
     @_builtins.property
     def edge(self) -> _edge_pb2.EdgeReport: ...
+    @_builtins.property
+    def quota(self) -> _quota_pb2.QuotaReport: ...
     def __init__(
         self,
         *,
@@ -313,12 +321,13 @@ class Report(_message.Message):
         features: _abc.Mapping[_builtins.str, Global___Feature] | None = ...,
         slicing: _slicing_pb2.SlicingReport | None = ...,
         edge: _edge_pb2.EdgeReport | None = ...,
+        quota: _quota_pb2.QuotaReport | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["edge", b"edge", "problem", b"problem", "slicing", b"slicing"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["edge", b"edge", "problem", b"problem", "quota", b"quota", "slicing", b"slicing"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cell_id", b"cell_id", "edge", b"edge", "features", b"features", "late_decisions", b"late_decisions", "learning_blocks", b"learning_blocks", "problem", b"problem", "slicing", b"slicing", "slot", b"slot"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cell_id", b"cell_id", "edge", b"edge", "features", b"features", "late_decisions", b"late_decisions", "learning_blocks", b"learning_blocks", "problem", b"problem", "quota", b"quota", "slicing", b"slicing", "slot", b"slot"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_problem: _TypeAlias = _typing.Literal["slicing", "edge"]  # noqa: Y015
+    _WhichOneofReturnType_problem: _TypeAlias = _typing.Literal["slicing", "edge", "quota"]  # noqa: Y015
     _WhichOneofArgType_problem: _TypeAlias = _typing.Literal["problem", b"problem"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_problem) -> _WhichOneofReturnType_problem | None: ...
 
@@ -364,6 +373,7 @@ class Decision(_message.Message):
     ERROR_FIELD_NUMBER: _builtins.int
     SLICING_FIELD_NUMBER: _builtins.int
     EDGE_FIELD_NUMBER: _builtins.int
+    QUOTA_FIELD_NUMBER: _builtins.int
     cell_id: _builtins.str
     slot: _builtins.int
     """The report's slot."""
@@ -382,6 +392,8 @@ class Decision(_message.Message):
     def slicing(self) -> _slicing_pb2.SlicingAllocation: ...
     @_builtins.property
     def edge(self) -> _edge_pb2.EdgeAllocation: ...
+    @_builtins.property
+    def quota(self) -> _quota_pb2.QuotaAllocation: ...
     def __init__(
         self,
         *,
@@ -395,12 +407,13 @@ class Decision(_message.Message):
         error: Global___ReportError | None = ...,
         slicing: _slicing_pb2.SlicingAllocation | None = ...,
         edge: _edge_pb2.EdgeAllocation | None = ...,
+        quota: _quota_pb2.QuotaAllocation | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["edge", b"edge", "error", b"error", "result", b"result", "slicing", b"slicing"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["edge", b"edge", "error", b"error", "quota", b"quota", "result", b"result", "slicing", b"slicing"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["apply_slot", b"apply_slot", "cell_id", b"cell_id", "edge", b"edge", "error", b"error", "learning_blocks", b"learning_blocks", "policy_version", b"policy_version", "result", b"result", "slicing", b"slicing", "slot", b"slot", "source", b"source", "valid_slots", b"valid_slots"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["apply_slot", b"apply_slot", "cell_id", b"cell_id", "edge", b"edge", "error", b"error", "learning_blocks", b"learning_blocks", "policy_version", b"policy_version", "quota", b"quota", "result", b"result", "slicing", b"slicing", "slot", b"slot", "source", b"source", "valid_slots", b"valid_slots"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_result: _TypeAlias = _typing.Literal["error", "slicing", "edge"]  # noqa: Y015
+    _WhichOneofReturnType_result: _TypeAlias = _typing.Literal["error", "slicing", "edge", "quota"]  # noqa: Y015
     _WhichOneofArgType_result: _TypeAlias = _typing.Literal["result", b"result"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_result) -> _WhichOneofReturnType_result | None: ...
 
@@ -631,6 +644,27 @@ class CellStatus(_message.Message):
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
+    @_typing.final
+    class UnitFiguresEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        @_builtins.property
+        def value(self) -> Global___Feature: ...
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: Global___Feature | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     CELL_FIELD_NUMBER: _builtins.int
     OWNER_FIELD_NUMBER: _builtins.int
     MODE_FIELD_NUMBER: _builtins.int
@@ -642,6 +676,7 @@ class CellStatus(_message.Message):
     COUNTS_FIELD_NUMBER: _builtins.int
     LAST_ERROR_FIELD_NUMBER: _builtins.int
     NOTICES_FIELD_NUMBER: _builtins.int
+    UNIT_FIGURES_FIELD_NUMBER: _builtins.int
     owner: _builtins.str
     """The name of the caller's token or certificate; empty where the service asks for neither."""
     mode: Global___Mode.ValueType
@@ -665,6 +700,10 @@ class CellStatus(_message.Message):
     def notices(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """What the operator should know, in sentences: why the rule has the cell, a policy's exception, a caller's mistake."""
 
+    @_builtins.property
+    def unit_figures(self) -> _containers.MessageMap[_builtins.str, Global___Feature]:
+        """The figures by slice or service that the metrics have too, such as sla_met and sla_missing_blocks."""
+
     def __init__(
         self,
         *,
@@ -679,10 +718,11 @@ class CellStatus(_message.Message):
         counts: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
         last_error: _builtins.str = ...,
         notices: _abc.Iterable[_builtins.str] | None = ...,
+        unit_figures: _abc.Mapping[_builtins.str, Global___Feature] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["cell", b"cell"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cell", b"cell", "counts", b"counts", "last_error", b"last_error", "mode", b"mode", "notices", b"notices", "owner", b"owner", "plane", b"plane", "policy", b"policy", "policy_trusted", b"policy_trusted", "policy_version", b"policy_version", "reward", b"reward"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cell", b"cell", "counts", b"counts", "last_error", b"last_error", "mode", b"mode", "notices", b"notices", "owner", b"owner", "plane", b"plane", "policy", b"policy", "policy_trusted", b"policy_trusted", "policy_version", b"policy_version", "reward", b"reward", "unit_figures", b"unit_figures"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -26,7 +26,7 @@ from slotwise.proto.v1 import admin_pb2 as slotwise_dot_proto_dot_v1_dot_admin__
 from slotwise.proto.v1 import controller_pb2 as slotwise_dot_proto_dot_v1_dot_controller__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1fslotwise/proto/v1/learner.proto\x12\x11slotwise.proto.v1\x1a\x1dslotwise/proto/v1/admin.proto\x1a\"slotwise/proto/v1/controller.proto\"?\n\x0f\x45xchangeRequest\x12,\n\x05\x66\x65\x65\x64s\x18\x01 \x03(\x0b\x32\x1d.slotwise.proto.v1.PolicyFeed\"\x7f\n\nPolicyFeed\x12\x11\n\tpolicy_id\x18\x01 \x01(\t\x12%\n\x04join\x18\x02 \x01(\x0b\x32\x17.slotwise.proto.v1.Join\x12\x0f\n\x07samples\x18\x03 \x01(\x0c\x12\x0f\n\x07version\x18\x04 \x01(\x04\x12\x15\n\rwants_weights\x18\x05 \x01(\x08\"\x83\x01\n\x04Join\x12)\n\x04\x63\x65ll\x18\x01 \x01(\x0b\x32\x1b.slotwise.proto.v1.CellSpec\x12\x0e\n\x06policy\x18\x02 \x01(\t\x12\x0c\n\x04seed\x18\x03 \x01(\x04\x12\x11\n\trow_width\x18\x04 \x01(\r\x12\x0f\n\x07weights\x18\x05 \x01(\x0c\x12\x0e\n\x06reward\x18\x06 \x01(\t\"V\n\x10\x45xchangeResponse\x12+\n\x04news\x18\x01 \x03(\x0b\x32\x1d.slotwise.proto.v1.PolicyNews\x12\x15\n\rstorage_fault\x18\x02 \x01(\t\"\xba\x01\n\nPolicyNews\x12\x0e\n\x06joined\x18\x01 \x01(\x08\x12\r\n\x05\x66\x61ult\x18\x02 \x01(\t\x12\x0f\n\x07version\x18\x03 \x01(\x04\x12\x0f\n\x07weights\x18\x04 \x01(\x0c\x12;\n\x07\x66igures\x18\x05 \x03(\x0b\x32*.slotwise.proto.v1.PolicyNews.FiguresEntry\x1a.\n\x0c\x46iguresEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\"$\n\x0fListKeptRequest\x12\x11\n\tpolicy_id\x18\x01 \x01(\t\"D\n\x10ListKeptResponse\x12\x30\n\x08versions\x18\x01 \x03(\x0b\x32\x1e.slotwise.proto.v1.KeptVersion\"3\n\rRevertRequest\x12\x11\n\tpolicy_id\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\x04\"2\n\x0eRevertResponse\x12\x0f\n\x07version\x18\x01 \x01(\x04\x12\x0f\n\x07weights\x18\x02 \x01(\x0c\x32\x89\x02\n\x0eLearnerService\x12S\n\x08\x45xchange\x12\".slotwise.proto.v1.ExchangeRequest\x1a#.slotwise.proto.v1.ExchangeResponse\x12S\n\x08ListKept\x12\".slotwise.proto.v1.ListKeptRequest\x1a#.slotwise.proto.v1.ListKeptResponse\x12M\n\x06Revert\x12 .slotwise.proto.v1.RevertRequest\x1a!.slotwise.proto.v1.RevertResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1fslotwise/proto/v1/learner.proto\x12\x11slotwise.proto.v1\x1a\x1dslotwise/proto/v1/admin.proto\x1a\"slotwise/proto/v1/controller.proto\"?\n\x0f\x45xchangeRequest\x12,\n\x05\x66\x65\x65\x64s\x18\x01 \x03(\x0b\x32\x1d.slotwise.proto.v1.PolicyFeed\"\xab\x01\n\nPolicyFeed\x12\x11\n\tpolicy_id\x18\x01 \x01(\t\x12%\n\x04join\x18\x02 \x01(\x0b\x32\x17.slotwise.proto.v1.Join\x12\x0f\n\x07samples\x18\x03 \x01(\x0c\x12\x0f\n\x07version\x18\x04 \x01(\x04\x12\x15\n\rwants_weights\x18\x05 \x01(\x08\x12*\n\x05\x63\x65lls\x18\x06 \x03(\x0b\x32\x1b.slotwise.proto.v1.CellSpec\"\x83\x01\n\x04Join\x12)\n\x04\x63\x65ll\x18\x01 \x01(\x0b\x32\x1b.slotwise.proto.v1.CellSpec\x12\x0e\n\x06policy\x18\x02 \x01(\t\x12\x0c\n\x04seed\x18\x03 \x01(\x04\x12\x11\n\trow_width\x18\x04 \x01(\r\x12\x0f\n\x07weights\x18\x05 \x01(\x0c\x12\x0e\n\x06reward\x18\x06 \x01(\t\"V\n\x10\x45xchangeResponse\x12+\n\x04news\x18\x01 \x03(\x0b\x32\x1d.slotwise.proto.v1.PolicyNews\x12\x15\n\rstorage_fault\x18\x02 \x01(\t\"\xba\x01\n\nPolicyNews\x12\x0e\n\x06joined\x18\x01 \x01(\x08\x12\r\n\x05\x66\x61ult\x18\x02 \x01(\t\x12\x0f\n\x07version\x18\x03 \x01(\x04\x12\x0f\n\x07weights\x18\x04 \x01(\x0c\x12;\n\x07\x66igures\x18\x05 \x03(\x0b\x32*.slotwise.proto.v1.PolicyNews.FiguresEntry\x1a.\n\x0c\x46iguresEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\"$\n\x0fListKeptRequest\x12\x11\n\tpolicy_id\x18\x01 \x01(\t\"D\n\x10ListKeptResponse\x12\x30\n\x08versions\x18\x01 \x03(\x0b\x32\x1e.slotwise.proto.v1.KeptVersion\"3\n\rRevertRequest\x12\x11\n\tpolicy_id\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\x04\"2\n\x0eRevertResponse\x12\x0f\n\x07version\x18\x01 \x01(\x04\x12\x0f\n\x07weights\x18\x02 \x01(\x0c\x32\x89\x02\n\x0eLearnerService\x12S\n\x08\x45xchange\x12\".slotwise.proto.v1.ExchangeRequest\x1a#.slotwise.proto.v1.ExchangeResponse\x12S\n\x08ListKept\x12\".slotwise.proto.v1.ListKeptRequest\x1a#.slotwise.proto.v1.ListKeptResponse\x12M\n\x06Revert\x12 .slotwise.proto.v1.RevertRequest\x1a!.slotwise.proto.v1.RevertResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -37,24 +37,24 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_POLICYNEWS_FIGURESENTRY']._serialized_options = b'8\001'
   _globals['_EXCHANGEREQUEST']._serialized_start=121
   _globals['_EXCHANGEREQUEST']._serialized_end=184
-  _globals['_POLICYFEED']._serialized_start=186
-  _globals['_POLICYFEED']._serialized_end=313
-  _globals['_JOIN']._serialized_start=316
-  _globals['_JOIN']._serialized_end=447
-  _globals['_EXCHANGERESPONSE']._serialized_start=449
-  _globals['_EXCHANGERESPONSE']._serialized_end=535
-  _globals['_POLICYNEWS']._serialized_start=538
-  _globals['_POLICYNEWS']._serialized_end=724
-  _globals['_POLICYNEWS_FIGURESENTRY']._serialized_start=678
-  _globals['_POLICYNEWS_FIGURESENTRY']._serialized_end=724
-  _globals['_LISTKEPTREQUEST']._serialized_start=726
-  _globals['_LISTKEPTREQUEST']._serialized_end=762
-  _globals['_LISTKEPTRESPONSE']._serialized_start=764
-  _globals['_LISTKEPTRESPONSE']._serialized_end=832
-  _globals['_REVERTREQUEST']._serialized_start=834
-  _globals['_REVERTREQUEST']._serialized_end=885
-  _globals['_REVERTRESPONSE']._serialized_start=887
-  _globals['_REVERTRESPONSE']._serialized_end=937
-  _globals['_LEARNERSERVICE']._serialized_start=940
-  _globals['_LEARNERSERVICE']._serialized_end=1205
+  _globals['_POLICYFEED']._serialized_start=187
+  _globals['_POLICYFEED']._serialized_end=358
+  _globals['_JOIN']._serialized_start=361
+  _globals['_JOIN']._serialized_end=492
+  _globals['_EXCHANGERESPONSE']._serialized_start=494
+  _globals['_EXCHANGERESPONSE']._serialized_end=580
+  _globals['_POLICYNEWS']._serialized_start=583
+  _globals['_POLICYNEWS']._serialized_end=769
+  _globals['_POLICYNEWS_FIGURESENTRY']._serialized_start=723
+  _globals['_POLICYNEWS_FIGURESENTRY']._serialized_end=769
+  _globals['_LISTKEPTREQUEST']._serialized_start=771
+  _globals['_LISTKEPTREQUEST']._serialized_end=807
+  _globals['_LISTKEPTRESPONSE']._serialized_start=809
+  _globals['_LISTKEPTRESPONSE']._serialized_end=877
+  _globals['_REVERTREQUEST']._serialized_start=879
+  _globals['_REVERTREQUEST']._serialized_end=930
+  _globals['_REVERTRESPONSE']._serialized_start=932
+  _globals['_REVERTRESPONSE']._serialized_end=982
+  _globals['_LEARNERSERVICE']._serialized_start=985
+  _globals['_LEARNERSERVICE']._serialized_end=1250
 # @@protoc_insertion_point(module_scope)

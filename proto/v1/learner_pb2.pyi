@@ -58,6 +58,7 @@ class PolicyFeed(_message.Message):
     SAMPLES_FIELD_NUMBER: _builtins.int
     VERSION_FIELD_NUMBER: _builtins.int
     WANTS_WEIGHTS_FIELD_NUMBER: _builtins.int
+    CELLS_FIELD_NUMBER: _builtins.int
     policy_id: _builtins.str
     """Up to 64 characters. A caller's controllers that send the same id share the policy."""
     samples: _builtins.bytes
@@ -70,6 +71,10 @@ class PolicyFeed(_message.Message):
     def join(self) -> Global___Join:
         """Sent until the learner has answered `joined`."""
 
+    @_builtins.property
+    def cells(self) -> _containers.RepeatedCompositeFieldContainer[_controller_pb2.CellSpec]:
+        """Cells whose samples these are, and whose descriptions the learner lacks. A reward may need their names."""
+
     def __init__(
         self,
         *,
@@ -78,10 +83,11 @@ class PolicyFeed(_message.Message):
         samples: _builtins.bytes = ...,
         version: _builtins.int = ...,
         wants_weights: _builtins.bool = ...,
+        cells: _abc.Iterable[_controller_pb2.CellSpec] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["join", b"join"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["join", b"join", "policy_id", b"policy_id", "samples", b"samples", "version", b"version", "wants_weights", b"wants_weights"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cells", b"cells", "join", b"join", "policy_id", b"policy_id", "samples", b"samples", "version", b"version", "wants_weights", b"wants_weights"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

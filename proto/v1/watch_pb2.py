@@ -26,7 +26,7 @@ from slotwise.proto.v1 import controller_pb2 as slotwise_dot_proto_dot_v1_dot_co
 from slotwise.proto.v1 import transitions_pb2 as slotwise_dot_proto_dot_v1_dot_transitions__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1dslotwise/proto/v1/watch.proto\x12\x11slotwise.proto.v1\x1a\"slotwise/proto/v1/controller.proto\x1a#slotwise/proto/v1/transitions.proto\"0\n\x0cWatchRequest\x12\x0f\n\x07\x63\x65ll_id\x18\x01 \x01(\t\x12\x0f\n\x07seconds\x18\x02 \x01(\x01\"\x87\x01\n\rWatchResponse\x12)\n\x04\x63\x65ll\x18\x01 \x01(\x0b\x32\x1b.slotwise.proto.v1.CellSpec\x12-\n\x07records\x18\x02 \x03(\x0b\x32\x1c.slotwise.proto.v1.LogRecord\x12\x1c\n\x14unknown_cell_reports\x18\x03 \x01(\x04\x32Z\n\x0cWatchService\x12J\n\x05Watch\x12\x1f.slotwise.proto.v1.WatchRequest\x1a .slotwise.proto.v1.WatchResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1dslotwise/proto/v1/watch.proto\x12\x11slotwise.proto.v1\x1a\"slotwise/proto/v1/controller.proto\x1a#slotwise/proto/v1/transitions.proto\"0\n\x0cWatchRequest\x12\x0f\n\x07\x63\x65ll_id\x18\x01 \x01(\t\x12\x0f\n\x07seconds\x18\x02 \x01(\x01\"\x9e\x01\n\rWatchResponse\x12)\n\x04\x63\x65ll\x18\x01 \x01(\x0b\x32\x1b.slotwise.proto.v1.CellSpec\x12-\n\x07records\x18\x02 \x03(\x0b\x32\x1c.slotwise.proto.v1.LogRecord\x12\x1c\n\x14unknown_cell_reports\x18\x03 \x01(\x04\x12\x15\n\rcaller_faults\x18\x04 \x03(\t2Z\n\x0cWatchService\x12J\n\x05Watch\x12\x1f.slotwise.proto.v1.WatchRequest\x1a .slotwise.proto.v1.WatchResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -36,7 +36,7 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_WATCHREQUEST']._serialized_start=125
   _globals['_WATCHREQUEST']._serialized_end=173
   _globals['_WATCHRESPONSE']._serialized_start=176
-  _globals['_WATCHRESPONSE']._serialized_end=311
-  _globals['_WATCHSERVICE']._serialized_start=313
-  _globals['_WATCHSERVICE']._serialized_end=403
+  _globals['_WATCHRESPONSE']._serialized_end=334
+  _globals['_WATCHSERVICE']._serialized_start=336
+  _globals['_WATCHSERVICE']._serialized_end=426
 # @@protoc_insertion_point(module_scope)

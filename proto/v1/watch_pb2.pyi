@@ -54,6 +54,7 @@ class WatchResponse(_message.Message):
     CELL_FIELD_NUMBER: _builtins.int
     RECORDS_FIELD_NUMBER: _builtins.int
     UNKNOWN_CELL_REPORTS_FIELD_NUMBER: _builtins.int
+    CALLER_FAULTS_FIELD_NUMBER: _builtins.int
     unknown_cell_reports: _builtins.int
     """Reports in that time, from any caller, that were answered with ERROR_CODE_CELL_NOT_OPEN."""
     @_builtins.property
@@ -62,16 +63,21 @@ class WatchResponse(_message.Message):
     def records(self) -> _containers.RepeatedCompositeFieldContainer[_transitions_pb2.LogRecord]:
         """In order of arrival. Each has report, decision and time_seconds."""
 
+    @_builtins.property
+    def caller_faults(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Why the service does not believe the cell's reports. What showed it may have come before these records."""
+
     def __init__(
         self,
         *,
         cell: _controller_pb2.CellSpec | None = ...,
         records: _abc.Iterable[_transitions_pb2.LogRecord] | None = ...,
         unknown_cell_reports: _builtins.int = ...,
+        caller_faults: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["cell", b"cell"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cell", b"cell", "records", b"records", "unknown_cell_reports", b"unknown_cell_reports"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["caller_faults", b"caller_faults", "cell", b"cell", "records", b"records", "unknown_cell_reports", b"unknown_cell_reports"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -60,7 +60,7 @@ def test_the_protos_fields_are_the_cores():
     def names(message):
         return set(message.DESCRIPTOR.fields_by_name)
 
-    assert names(pb.CellSpec) == set(CellSpec.model_fields) | set(CODECS)
+    assert names(pb.CellSpec) == set(CellSpec.model_fields) | {"slicing", "edge", "quota"}
     for model, message in [(SliceSpec, slicing_pb2), (QosPoint, slicing_pb2), (ServiceSpec, edge_pb2)]:
         assert set(model.model_fields) == names(getattr(message, model.__name__))
     for problem, codec in CODECS.items():
@@ -149,7 +149,7 @@ def test_one_unary_message_carries_cells_of_both_problems_and_answers_each_in_or
 @pytest.mark.parametrize(
     ("cell", "words"),
     [
-        ({"cell_id": "x"}, "slicing and edge"),
+        ({"cell_id": "x"}, "set one of slicing, edge"),
         ({"cell_id": "x", "slicing": {"block_bytes": 1, "slices": [{"name": "a"}]}}, "blocks"),
         ({"cell_id": "x", "slicing": {"blocks": 1, "block_bytes": float("nan"), "slices": [{}]}}, r"slices\[0\].name"),
         ({"cell_id": "x", "slicing": {"blocks": 1, "block_bytes": 1, "slices": [{"name": "a"}] * 257}}, "256"),

@@ -2,6 +2,7 @@ import asyncio
 import json
 import socket
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import grpc
 import numpy as np
@@ -216,6 +217,51 @@ def test_the_transition_log_exports_true_transitions_of_both_problems(start_serv
     assert len(pd.read_csv(tmp_path / "cut.csv")) == 2 * len(joined)
     with pytest.raises(InputError, match="has no transitions"):
         slotwise("export", "transitions", tmp_path / "none.csv", "--state-dir", tmp_path)
+
+
+def test_declared_features_are_exported_beside_each_slice(start_service, connect, slotwise, tmp_path):
+    service = start_service("--policy", "rule", "--transition-log-megabytes", 1)
+    client = connect(service)
+    Witness(client, "plain").run(2)
+    cell = client.open(marked_spec(cell_features=["ues"], unit_features=["cqi"]))
+    for slot in (1, 2):
+        cell.decide(replace(marked_report(slot), features={"ues": 10 * slot, "cqi": [slot, -slot]}))
+    service.stop()
+    slotwise("export", "transitions", tmp_path / "all.csv", "--state-dir", service.state_dir)
+    table = pd.read_csv(tmp_path / "all.csv").filter(like="feature").fillna(0)
+    assert table.to_dict("list") == {
+        "before_feature_ues": [0, 0, 10, 10],
+        "before_feature_cqi": [0, 0, 1, -1],
+        "after_feature_ues": [0, 0, 20, 20],
+        "after_feature_cqi": [0, 0, 2, -2],
+    }
+
+
+def test_the_learner_is_told_once_of_each_cell_and_each_new_description_in_a_group(tmp_path):
+    settings, caller = (
+        ServiceSettings(state_dir=tmp_path, policy="dqn-paper", plane="out-of-band", reward="llm"),
+        Caller("", True, ""),
+    )
+    cells, told = Cells(settings), []
+
+    class ListeningLink(LearnerLink):
+        """The learner is a test double."""
+
+        async def ask(self, method, request):
+            told.extend(cell.cell_id for feed in request.feeds for cell in feed.cells)
+            return learner_pb2.ExchangeResponse(news=[learner_pb2.PolicyNews(joined=True)] * len(request.feeds))
+
+    async def rounds():
+        link = ListeningLink(settings, cells, folder_lock=-1)
+        for name, price in (("a", 1), ("b", 1), ("a", 1), ("a", 2)):
+            served = await cells.open_cell(marked_spec(name, policy_group="g", sample_price_blocks=price), caller)
+            for slot in range(5):
+                served.cell.decide(marked_report(slot))
+            for _ in range(2):
+                await link._exchange_all(everything=True)
+
+    asyncio.run(rounds())
+    assert told == ["a", "b", "a"]
 
 
 def test_the_transition_log_keeps_the_newest_within_its_bound(start_service, connect, slotwise, tmp_path):

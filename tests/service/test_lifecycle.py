@@ -75,7 +75,7 @@ class Operator:
 
     async def describe_anew(self):
         self.clock += 1
-        self.described = {"control_delay_slots": self.clock % 3, "slot_seconds": self.clock / 1e3}
+        self.described = {"control_delay_slots": self.clock % 3, "slot_modulus": 1000 + self.clock}
         await self.open()
 
     async def regroup(self):

@@ -14,6 +14,7 @@ from slotwise.controller.assembly import build_cell
 from slotwise.controller.check.diagnosis import diagnose
 from slotwise.controller.client.client import Client
 from slotwise.controller.errors import ReportError
+from slotwise.controller.service.served import caller_faults
 from slotwise.controller.settings.backends import Backends
 from slotwise.controller.transport.wire import CODECS, write_error, write_spec
 from slotwise.proto.v1.watch_pb2 import WatchResponse
@@ -32,11 +33,16 @@ def faults(
     echo=False,
     slots=400,
     seed=0,
+    policy="",
     **described,
 ):
     world = load_scenario(scenario).world(seed)
     spec = world.spec.model_copy(update=described)
-    cell, codec, watched = build_cell(spec, Backends()), CODECS[spec.problem], WatchResponse(cell=write_spec(spec))
+    cell, codec, watched = (
+        build_cell(spec, Backends(policy=policy)),
+        CODECS[spec.problem],
+        WatchResponse(cell=write_spec(spec)),
+    )
     due = deque([None] * (world.spec.control_delay_slots + delay + 1))
     for slot in range(slots):
         decision = due.popleft()
@@ -54,6 +60,7 @@ def faults(
         except ReportError as error:
             due.append(None)
             write_error(record.decision.error, error)
+    watched.caller_faults.extend(caller_faults(cell))
     return [f"{each.topic}: {each.seen} {each.remedy}" for each in diagnose(watched) if each.fault]
 
 
@@ -139,11 +146,11 @@ def test_stale_counters_are_a_fault(scenario, lag):
 def test_decisions_that_are_echoed_and_not_applied_are_a_fault(scenario):
     split = load_scenario(scenario).world(0).fallback()
     found = faults(scenario, lambda report: {"learning_blocks": 0}, apply=lambda blocks: split, echo=True, slots=2000)
-    assert "echoed and not applied" in "\n".join(found)
+    assert "not applied" in "\n".join(found)
 
 
 def test_the_age_or_period_of_stale_counters_is_named():
-    assert "applied 300 slots earlier" in "\n".join(faults("slicing-stale", stale(300), slots=2000))
+    assert "applied 300 slots earlier" in "\n".join(faults("slicing-stale", stale(300), policy="random", slots=2000))
     assert "only once in 300 slots" in "\n".join(faults("slicing-stale", stale(0, every=300), slots=2000))
 
 

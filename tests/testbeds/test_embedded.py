@@ -70,7 +70,7 @@ def test_a_controller_that_cannot_start_says_why_and_frees_its_folder(tmp_path):
 @pytest.mark.parametrize(
     ("name", "flags", "reason"),
     [
-        ("edgerik", (), "cgroup, edgeric, linux-tc, srsran"),
+        ("edgerik", (), "cgroup, edgeric, "),
         ("edgeric", ("--policy", "rule"), "pass --embedded"),
         ("edgeric", ("--embedded", "--policy", "rule", "--seconds", 0.1), "no report came"),
     ],

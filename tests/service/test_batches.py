@@ -1,0 +1,111 @@
+"""A message's cells are decided together, and what can wait is done after the reply."""
+
+import asyncio
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from slotwise.controller.assembly import build_cell, build_learner
+from slotwise.controller.core.cell import Mode
+from slotwise.controller.core.messages import Weights
+from slotwise.controller.errors import ReportError
+from slotwise.controller.service.answers import Answers
+from slotwise.controller.service.cells import Cells
+from slotwise.controller.service.served import CellRecord, ServedCell
+from slotwise.controller.settings.service import ServiceSettings
+from slotwise.controller.transport.access import Caller
+from slotwise.controller.transport.wire import CODECS
+from slotwise.proto.v1 import controller_pb2 as pb
+from support.history import marked_report, marked_spec
+
+CODEC, HOLDER = CODECS["slicing"], ("", "")
+SETTINGS = ServiceSettings(policy="dqn-paper", plane="out-of-band")
+
+
+@pytest.fixture(scope="module")
+def weights():
+    """Two sets at random."""
+    shaped, rng = build_learner(marked_spec(), SETTINGS).weights().arrays, np.random.default_rng(0)
+    return [Weights(1, {name: rng.normal(size=each.shape).astype("f") for name, each in shaped.items()}) for _ in "ab"]
+
+
+def served(name, weights=None, mode=Mode.FROZEN):
+    spec = marked_spec(name, policy_group="all")
+    cell = ServedCell(CellRecord("", spec), build_cell(spec, SETTINGS), "")
+    cell.cell.mode = mode
+    if weights:
+        cell.load(weights)
+    return cell
+
+
+def answer(answers, named_reports):
+    messages, response = [pb.Report(cell_id=name) for name, _ in named_reports], pb.DecideResponse()
+    for message, (_, report) in zip(messages, named_reports):
+        CODEC.write_report(message, report)
+    while len(response.decisions) < len(messages):
+        answers.answer_batch(messages, len(response.decisions), response, HOLDER)
+    return [CODEC.read_decision(each) if each.source else each.error.field for each in response.decisions]
+
+
+@settings(max_examples=30, deadline=None, derandomize=True)
+@given(
+    st.lists(
+        st.lists(st.tuples(st.sampled_from("abcd"), st.sampled_from([1, 1, 1, 0, -2, 700])), max_size=12), max_size=5
+    )
+)
+def test_cells_decide_in_any_message_as_they_do_alone(weights, messages):
+    together, alone = ({name: served(name, weights[name == "d"]) for name in "abcd"} for _ in range(2))
+    answers, slots = Answers(together, None), dict(zip("abcd", (1000, 2400, 90_000, 1_700_000)))
+    for message in messages:
+        reports, expected = [], []
+        for name, step in message:
+            slots[name] += step
+            reports.append((name, marked_report(slots[name])))
+            try:
+                expected.append(alone[name].cell.decide(reports[-1][1]))
+            except ReportError as error:
+                expected.append(error.field)
+        assert answer(answers, reports) == expected
+
+
+def test_cells_that_share_weights_take_one_network_pass(weights):
+    cells, passes = {name: served(name, weights[name == "d"]) for name in "abcd"}, []
+
+    class Counting:
+        def __init__(self, actor):
+            self.actor = actor
+
+        def act(self, rows, explore):
+            passes.append(len(rows))
+            return self.actor.act(rows, explore)
+
+    for each in cells.values():
+        each.cell.policy.actor = Counting(each.cell.policy.actor)
+    answers = Answers(cells, None)
+    for slot in range(20):
+        answer(answers, [(name, marked_report(slot)) for name in "adbc"])
+    # A batch is also cut short by the clock.
+    assert max(passes) == 3
+
+
+def test_the_sample_is_built_after_the_reply():
+    cell = served("a", mode=Mode.ONLINE)
+    answers = Answers({"a": cell}, None)
+    for slot in range(4):
+        answers.finish()
+        answer(answers, [("a", marked_report(slot))])
+    before = cell.cell.experience.forwarded
+    answers.finish()
+    assert cell.cell.experience.forwarded == before + 1
+
+
+def test_cells_of_a_group_that_declare_different_features_learn_apart(tmp_path):
+    async def policies():
+        cells = Cells(SETTINGS.model_copy(update={"state_dir": tmp_path}))
+        specs = [marked_spec(str(n), policy_group="g", cell_features=[name]) for n, name in enumerate(("x", "x", "y"))]
+        return [(await cells.open_cell(spec, Caller("", True, ""))).policy for spec in specs]
+
+    first, second, third = asyncio.run(policies())
+    assert first is second is not third
