@@ -15,6 +15,18 @@ from pathlib import Path
 PACKAGES = {
     "controller.core": ("agent", "cell", "columns", "experience", "messages", "safety", "sequence"),
     "controller.problems.edge": ("forecast", "history", "losses", "node", "observation", "problem"),
+    "controller.problems.quota": (
+        "cqi",
+        "encodings",
+        "limits",
+        "need",
+        "observation",
+        "problem",
+        "regret",
+        "rule",
+        "sla",
+        "traffic",
+    ),
     "controller.problems.slicing": (
         "encodings",
         "estimators",
@@ -27,6 +39,7 @@ PACKAGES = {
     ),
     "controller.service": ("answers", "served"),
     "controller.transport": ("wire",),
+    "simulator.quota": ("scheduler",),
     "backends.planes": ("dynamic", "fixed", "spare"),
     "backends.algorithms": ("actors", "agents", "network"),
     "backends.policies": ("dqn",),

@@ -26,8 +26,12 @@ def test_every_bundled_scenario_runs_with_the_defaults(name):
     result = json.loads(run(name, "--slots", 300, "--json").stdout)
     assert result["slots"] == 300
     assert result["total"]["samples_forwarded"] > 0
-    expected = {"offered", "served", "lost", "queued", "qos_loss"} if "slicing" in name else {"shortfall", "waste"}
-    assert expected <= result["tail"].keys()
+    expected = {
+        "slicing": {"offered", "served", "lost", "queued", "qos_loss"},
+        "edge": {"shortfall", "waste"},
+        "quota": {"sla_violations"},
+    }
+    assert expected[result["problem"]] <= result["tail"].keys()
 
 
 def test_the_table_shows_the_rule_beside_the_policy_and_names_as_they_were_typed(tmp_path):

@@ -1,7 +1,9 @@
 """How a quota cell is described, what it reports, and what it is told. proto/v1/quota.proto documents each field."""
 
+import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
@@ -61,6 +63,15 @@ class Sla(Strict):
         """How the names of its direction's columns begin."""
         return "uplink_" if self.uplink else ""
 
+    def __str__(self) -> str:
+        targets = (
+            self.rate_mbps and f"{self.rate_mbps:g} Mbit/s",
+            self.ue_rate_mbps and f"{self.ue_rate_mbps:g} Mbit/s a UE",
+            self.latency_ms and f"{self.latency_percent:g}% within {self.latency_ms:g} ms",
+            self.loss_ratio is not None and f"a loss ratio of {self.loss_ratio:g}",
+        )
+        return "uplink " * self.uplink + ", ".join(target for target in targets if target)
+
 
 class QuotaSlice(Strict):
     name: Name
@@ -97,6 +108,12 @@ class QuotaSpec(CellSpec):
             max(floor, min(block, part.ceiling_share)) if part.floor_share is None else floor
             for floor, part in zip(given, self.slices)
         ]
+
+    @cached_property
+    def sla_keys(self) -> list[int]:
+        """A number for each SLA of each slice, from the slice's name and the targets."""
+        texts = [f"{part.name}\0{sla}".encode() for part in self.slices for sla in part.slas]
+        return [int.from_bytes(hashlib.sha256(text).digest()[:7]) for text in texts]
 
     @model_validator(mode="after")
     def _slices_fit(self) -> Self:

@@ -1,0 +1,53 @@
+"""What every decision obeys, whoever made it: the cell's size, the operator's bounds, and smoothness."""
+
+import math
+from typing import Any
+
+from slotwise.controller.problems.quota.spec import ROUNDING, QuotaAllocation, QuotaSpec
+
+
+class Limits:
+    def __init__(self, spec: QuotaSpec) -> None:
+        self.floors: list[float] = [float(floor) for floor in spec.floors]
+        self.ceilings: list[float] = [float(part.ceiling_share) for part in spec.slices]
+        self.dedicated: list[float] = [float(part.dedicated_share) for part in spec.slices]
+        self._step: float = spec.max_step_share
+
+    def guard(self, allocation: QuotaAllocation, room: float) -> QuotaAllocation:
+        """The same object if it is feasible, else the nearest that is. `room` is what the minimums may add up to."""
+        # A plug-in may answer in other sequences than lists.
+        given: Any = allocation
+        columns = list(given.min_share), list(given.max_share), list(given.dedicated_share)
+        least = fit(_within(columns[0], self.floors, self.ceilings), self.floors, room)
+        most = _within(columns[1], least, self.ceilings)
+        dedicated = _within(columns[2], self.dedicated, least)
+        return allocation if (least, most, dedicated) == columns else QuotaAllocation(least, most, dedicated)
+
+    def step(self, before: QuotaAllocation, wanted: QuotaAllocation, room: float) -> QuotaAllocation:
+        """As far from one feasible allocation to another as a decision may go. A slice grows into what others left."""
+        moved = self._towards(before.min_share, wanted.min_share)
+        least = fit(moved, [min(old, new) for old, new in zip(before.min_share, moved)], room)
+        most = _within(self._towards(before.max_share, wanted.max_share), least, self.ceilings)
+        dedicated = _within(self._towards(before.dedicated_share, wanted.dedicated_share), self.dedicated, least)
+        return QuotaAllocation(least, most, dedicated)
+
+    def _towards(self, before: list[float], wanted: list[float]) -> list[float]:
+        return [min(max(goal, old - self._step), old + self._step) for old, goal in zip(before, wanted)]
+
+
+def fit(shares: list[float], floors: list[float], room: float) -> list[float]:
+    """Shrinks what is above the floors, in proportion, until the shares add up to at most `room` or are the floors."""
+    total, fixed = sum(shares, 0.0), sum(floors, 0.0)
+    if total <= room + ROUNDING or total <= fixed:
+        return shares
+    kept = max(room - fixed, 0.0) / (total - fixed)
+    return [floor + (share - floor) * kept for share, floor in zip(shares, floors)]
+
+
+def _within(values: list[Any], lows: list[float], highs: list[float]) -> list[float]:
+    if len(values) != len(lows):
+        raise ValueError(f"an allocation needs {len(lows)} values in each column; got {len(values)}")
+    shares = [float(value) for value in values]
+    if any(math.isnan(share) for share in shares):
+        raise ValueError("an allocation has a share that is not a number")
+    return [min(max(share, low), high) for share, low, high in zip(shares, lows, highs)]

@@ -1,0 +1,140 @@
+"""The rule: the minimums that keep the greatest weight of SLAs, going by each one's chance of a miss."""
+
+import math
+from typing import Final
+
+from slotwise.controller.problems.quota.need import LEAST_SHARE, Need, miss_chance
+
+# An SLA is safe at this chance of a miss. A slice that is owed a rate gets no more, since best effort pays for it.
+RISK = 0.005
+# An SLA that is being kept counts for this much more, so that two do not take turns at being given up.
+LOYALTY: Final = 1.2
+# The price of quota, in weight for the whole cell, is searched between e to these powers.
+LEAST_LOG_PRICE: Final = -200.0
+GREATEST_LOG_PRICE: Final = 50.0
+PRICE_STEPS: Final = 17
+# How many more SLAs are tried for giving up, beyond those whose needs do not fit.
+TRIES: Final = 2
+# A slice whose load is over this share of the cell would use whatever it was given.
+HEAVY: Final = 0.5
+
+
+class Claim:
+    """One SLA's claim on its slice's min_share. A policy's `log_bid` scales what a miss is taken to cost."""
+
+    def __init__(self, index: int, need: float, steepness: float, worth: float, queues: bool, heavy: bool) -> None:
+        self.index, self.need, self.steepness, self.worth = index, need, steepness, worth
+        self.queues, self.heavy = queues, heavy
+        self.safe = need * math.pow(RISK, -1 / steepness)
+        self.rank = worth
+        self._log_gain = math.log(worth * steepness / need)
+
+    def bidding(self, log_bid: float) -> "Claim":
+        bid = math.exp(log_bid)
+        claim = Claim(self.index, self.need, self.steepness, self.worth * bid, self.queues, self.heavy)
+        claim.safe *= math.exp(log_bid / (self.steepness + 1))
+        claim.rank = self.rank * bid
+        return claim
+
+    def share_at(self, log_price: float) -> float:
+        """Where one more unit of quota lowers the weighted chance of a miss by just the price."""
+        share = self.need * math.exp(max(self._log_gain - log_price, 0.0) / (self.steepness + 1))
+        return share if self.queues else min(share, self.safe)
+
+    def miss_chance(self, share: float) -> float:
+        return miss_chance(math.log(max(share, LEAST_SHARE) / self.need), self.steepness)
+
+
+def claim_of(need: Need, kept: bool) -> Claim:
+    heavy = need.traffic.load > HEAVY * need.traffic.capacity
+    claim = Claim(need.index, need.share, need.steepness, need.worth, need.queues, heavy)
+    claim.rank *= LOYALTY if kept else 1.0
+    return claim
+
+
+class Division:
+    """Minimums by slice, the claims that they are meant to keep, and what quota is worth at the margin."""
+
+    def __init__(self, shares: list[float], kept: set[Claim], log_price: float) -> None:
+        self.shares, self.kept, self.log_price = shares, kept, log_price
+        # The weight that is expected to be missed, and the part of it that is of kept SLAs.
+        self.loss = self.at_risk = 0.0
+
+
+class Divider:
+    def __init__(self, floors: list[float], ceilings: list[float]) -> None:
+        self._floors, self._ceilings = floors, ceilings
+
+    def divide(self, claims: list[Claim], room: float) -> Division:
+        """Whole SLAs are admitted by weight for each block, or by weight alone, whichever keeps more."""
+        admitted = self._admit(sorted(claims, key=_cost), room)
+        best = self._fill(claims, admitted, room)
+        if len(admitted) < len(claims):
+            heaviest = self._admit(sorted(claims, key=_lightness), room)
+            if set(heaviest) != best.kept and (other := self._fill(claims, heaviest, room)).loss < best.loss:
+                best = other
+        for _ in range(TRIES):
+            # Giving up an SLA can save at most what the others are expected to lose.
+            cheap = [claim for claim in claims if claim in best.kept and claim.rank < best.at_risk]
+            if not cheap:
+                break
+            dearest = max(cheap, key=_cost)
+            other = self._fill(claims, [claim for claim in claims if claim in best.kept and claim is not dearest], room)
+            if other.loss >= best.loss:
+                break
+            best = other
+        if len(best.kept) < len(claims):
+            self._give_rest(best, claims, room)
+        return best
+
+    def _admit(self, claims: list[Claim], room: float) -> list[Claim]:
+        shares, admitted = self._floors[:], []
+        room -= sum(shares, 0.0)
+        for claim in claims:
+            more = max(claim.need - shares[claim.index], 0.0)
+            if claim.need <= self._ceilings[claim.index] and (more <= room or not more):
+                shares[claim.index] += more
+                room -= more
+                admitted.append(claim)
+        return admitted
+
+    def _fill(self, claims: list[Claim], kept: list[Claim], room: float) -> Division:
+        """The lowest price at which what the kept SLAs ask for fits."""
+        low, high = LEAST_LOG_PRICE, GREATEST_LOG_PRICE
+        for _ in range(PRICE_STEPS):
+            middle = (low + high) / 2
+            if sum(self._asked(kept, middle), 0.0) > room:
+                low = middle
+            else:
+                high = middle
+        division = Division(self._asked(kept, high), set(kept), high)
+        for claim in claims:
+            loss = claim.rank * claim.miss_chance(division.shares[claim.index])
+            division.loss += loss
+            division.at_risk += loss if claim in division.kept else 0.0
+        return division
+
+    def _asked(self, kept: list[Claim], log_price: float) -> list[float]:
+        shares = self._floors[:]
+        for claim in kept:
+            index = claim.index
+            shares[index] = max(shares[index], min(claim.share_at(log_price), self._ceilings[index]))
+        return shares
+
+    def _give_rest(self, division: Division, claims: list[Claim], room: float) -> None:
+        """What no kept SLA wants still shortens the queues of those given up. A heavy one gets half of it."""
+        shares = division.shares
+        rest = max(room - sum(shares, 0.0), 0.0)
+        for claim in sorted(claims, key=_lightness):
+            if claim.queues and claim not in division.kept:
+                more = min(rest * (HEAVY if claim.heavy else 1.0), self._ceilings[claim.index] - shares[claim.index])
+                shares[claim.index] += more
+                rest = 0.0 if claim.heavy else rest - more
+
+
+def _cost(claim: Claim) -> float:
+    return claim.need / claim.rank
+
+
+def _lightness(claim: Claim) -> float:
+    return -claim.rank
