@@ -22,6 +22,9 @@ with needs_extra("bridges", "the edgeric bridge"):
 TTI_MODULUS = 2**32
 # A report of a thousand UEs is under a megabyte.
 MAX_FRAME_BYTES = 4_000_000
+# The gNB takes one message a slot from a queue, so after one that was late, all would be. Leaving one out lets it
+# catch up. That is done after this many slots in which a ceiling did not hold.
+OVERSTEPPED_SLOTS = 8
 
 
 class EdgeRicCell(SlicedLink):
@@ -104,7 +107,10 @@ class EdgeRic:
         else:
             for blocks, members in zip(allocation, needs):
                 blocks_of |= divide(blocks, members, self._tti)
-        (self._control or self._bind()).send(self._wire.write(self._tti, blocks_of, spec.blocks))
+        if self._ceilings.overstepped >= OVERSTEPPED_SLOTS:
+            self._ceilings.overstepped = 0
+        else:
+            (self._control or self._bind()).send(self._wire.write(self._tti, blocks_of, spec.blocks))
         slot = (self._tti + 1 + spec.control_delay_slots) % (spec.slot_modulus or TTI_MODULUS)
         self._sent.append((slot, allocation))
 

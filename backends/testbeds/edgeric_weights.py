@@ -9,17 +9,22 @@ from collections.abc import Mapping, Sequence
 
 # By RNTI, in blocks.
 Blocks = Mapping[int, int]
-# Ceilings that were raised to fill the cell come down by this factor in each slot.
-STRETCH_DECAY = 0.98
 # The cell counts as not filled below this share of its blocks.
-FILLED = 0.9
+FILLED = 0.95
+# Ceilings that waste blocks are lifted for a pause, which grows each time and shrinks while they work.
+SHORTEST_PAUSE_SLOTS, LONGEST_PAUSE_SLOTS = 8.0, 10_000.0
+PAUSE_GROWTH, PAUSE_DECAY = 16.0, 0.95
 
 
 class Ceilings:
     def __init__(self, blocks: int, has_deadline: Sequence[bool]) -> None:
         self._blocks, self._has_deadline = blocks, has_deadline
-        # The PDCCH limits the grants in a slot. With more UEs than that, their shares can't fill the cell.
-        self._stretch = 1.0
+        self._pause_slots, self._paused_slots = SHORTEST_PAUSE_SLOTS, 0
+        # The grants in the latest slot that was not filled. A pause holds only while more UEs wait.
+        self._grants = 0
+        self._wasted = False
+        # Slots in which a UE had more than its ceiling.
+        self.overstepped = 0
         self._limited: Blocks = {}
 
     def choose(self, allocation: Sequence[int], needs: Sequence[Blocks], turn: int) -> dict[int, int]:
@@ -28,31 +33,40 @@ class Ceilings:
         ceilings = {rnti: blocks for members in needs for rnti in members}
         wanted = {index: total for index, members in enumerate(needs) if (total := sum(members.values()))}
         self._limited = limited = {}
-        if len(wanted) < 2:
+        self._paused_slots -= bool(self._paused_slots)
+        waiting = sum(bool(need) for members in needs for need in members.values())
+        if len(wanted) < 2 or (self._paused_slots and waiting > self._grants):
             return ceilings
         # What a slice was given and can't use goes to those that are short.
         usable = {index: min(allocation[index], total) for index, total in wanted.items()}
         more = divide(blocks - sum(usable.values()), {i: total - usable[i] for i, total in wanted.items()}, turn)
-        waiting = sum(bool(need) for members in needs for need in members.values())
         for index in wanted:
             members = {rnti: need for rnti, need in needs[index].items() if need}
             for rnti, share in divide(usable[index] + more[index], members, turn).items():
                 if share < members[rnti] and not (self._has_deadline[index] and share >= blocks - waiting):
-                    limited[rnti] = min(round(max(share, 1) * self._stretch), blocks)
+                    limited[rnti] = max(share, 1)
         return ceilings | limited
 
     def observe(self, used: Blocks, needs: Blocks) -> None:
-        """The blocks that each UE had in the slot, and those that it still needs."""
+        """The blocks that each UE had in the slot, and those that it still needs.
+
+        The PDCCH limits the grants in a slot. With more UEs waiting than that, ceilings can't fill the cell.
+        """
         limited = self._limited
         if not limited:
             return
+        self.overstepped += any(used.get(rnti, 0) > ceiling for rnti, ceiling in limited.items())
         passed_over = any(need and not used[rnti] for rnti, need in needs.items())
         # A UE with no ceiling that was served and needs more has had all that the gNB had to give, as beside an SSB.
         exhausted = any(need and used[rnti] and rnti not in limited for rnti, need in needs.items())
-        if passed_over and not exhausted and 0 < sum(used.values()) < FILLED * self._blocks:
-            self._stretch = min(2 * self._stretch, self._blocks)
+        wasted = passed_over and not exhausted and 0 < sum(used.values()) < FILLED * self._blocks
+        # Broadcasts take the PDCCH in single slots, so one alone says nothing.
+        if wasted and self._wasted:
+            self._grants, self._paused_slots = sum(map(bool, used.values())), round(self._pause_slots)
+            self._pause_slots = min(PAUSE_GROWTH * self._pause_slots, LONGEST_PAUSE_SLOTS)
         else:
-            self._stretch = max(STRETCH_DECAY * self._stretch, 1.0)
+            self._pause_slots = max(PAUSE_DECAY * self._pause_slots, SHORTEST_PAUSE_SLOTS)
+        self._wasted = wasted
 
 
 def divide(blocks: int, needs: Blocks, turn: int) -> dict[int, int]:

@@ -10,9 +10,7 @@ from slotwise.cli import options
 
 
 def command(
-    name: Annotated[
-        str, Argument(metavar="NAME", help="linux-tc, cgroup, edgeric, srsran, or one that you installed.")
-    ],
+    name: Annotated[str, Argument(metavar="NAME", help="linux-tc, cgroup, kubernetes, edgeric, srsran, or your own.")],
     file: Annotated[Path | None, Argument(metavar="[FILE]", help="A TOML file that describes the testbed.")] = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Read and ask, but change nothing.")] = False,
     demo: Annotated[bool, Option("--demo", help="linux-tc only: build a testbed in namespaces, and run it.")] = False,

@@ -1,6 +1,6 @@
 """The downlink scheduler of the gNB test doubles: what srsRAN 25.10 does in a slot, with its default policy.
 
-It was written from the description of that scheduler's source, and is checked against figures measured on the real
+It follows that scheduler's source, and the tests check it against figures that were measured on the real
 gNB. It has no radio and no HARQ: a block always carries the same for a UE.
 """
 
@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 SDU_BYTES = 500
 # Of a transport block: the MAC subheader.
 HEADER_BYTES = 3
-# The PDCCH has room for this many downlink grants in a slot.
-GRANTS = 6
+# The PDCCH has room for this many downlink grants in a slot, and in every twentieth.
+GRANTS, CROWDED_GRANTS = 8, 2
 # Every tenth slot has an SSB, which takes this many blocks from the UEs.
 SSB_BLOCKS = 21
 
@@ -70,6 +70,7 @@ class Cell:
                 ue.backlog += accepted
                 ue.queue.append([self.slots, accepted])
         self._free = self._usable = self.blocks - SSB_BLOCKS * (self.slots % 10 == 0 and self.blocks > 2 * SSB_BLOCKS)
+        self._grants = GRANTS if self.slots % 20 else CROWDED_GRANTS
         if in_turn:
             for rnti, ue in self.ues.items():
                 share = int(self.weights.get(rnti, 1 / len(self.ues)) * self._usable + 1e-4)
@@ -98,18 +99,19 @@ class Cell:
 
     def _share_among_ues(self, members, blocks):
         """Picks UEs in proportional-fair order until they seem to fill the blocks, and then splits the blocks."""
-        waiting = [(rnti, ue) for rnti, ue in members.items() if ue.backlog and ue.channel]
+        # A UE has one grant in a slot, so one that was served from its slice's minimum can't borrow as well.
+        waiting = [(rnti, ue) for rnti, ue in members.items() if ue.backlog and ue.channel and not ue.blocks]
         for _, ue in waiting:
             ue.average, ue.unaveraged = ue.average + 0.01 * (ue.unaveraged - ue.average), 0
         waiting.sort(key=lambda each: each[1].average ** 2 / each[1].channel)
         picked, expected = [], 0
-        for rnti, ue in waiting[:GRANTS]:
+        for rnti, ue in waiting[: self._grants]:
             if expected < blocks:
                 picked.append((rnti, ue))
                 # A weight of 0 counts as no weight here, so such a UE is picked as if it would fill the slot.
                 ceiling = max(int(weight * blocks), 1) if (weight := self.weights.get(rnti)) else blocks
                 expected += min(ceiling, self._need(ue), max(blocks // max(len(waiting) // 4, 1), 4))
-        used = 0
+        used, self._grants = 0, self._grants - len(picked)
         for place, (rnti, ue) in enumerate(picked, 1):
             # An even part, and what those before it left of theirs. The last may have all that is left.
             room = (blocks if place == len(picked) else place * (blocks // len(picked))) - used

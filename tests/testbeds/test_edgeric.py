@@ -1,3 +1,4 @@
+import base64
 import random
 import struct
 from contextlib import closing
@@ -17,6 +18,7 @@ from slotwise.controller.settings.backends import Backends
 from support.bridge import RULE, example, plug_in
 from support.edgeric import Gnb
 from support.gnb_scheduler import Cell, Ue
+from support.needs import real_trace
 from support.service import QUICK, eventually
 
 VERSIONS = ("on-5g", "25.10")
@@ -209,7 +211,7 @@ def worlds(least_ues, most_ues):
 
 
 @settings(SLOW, max_examples=10)
-@worlds(1, 5)
+@worlds(1, 7)
 def test_an_urgent_ue_beside_saturating_ones_is_on_time_and_the_cell_stays_full(
     tmp_path_factory, seed, burst_bytes, load, channels
 ):
@@ -220,7 +222,7 @@ def test_an_urgent_ue_beside_saturating_ones_is_on_time_and_the_cell_stays_full(
 
 
 @settings(SLOW, max_examples=4)
-@worlds(6, 20)
+@worlds(8, 20)
 @known_case(1, 8000, 0.06, [1] * 12)
 def test_with_more_ues_than_the_gnb_can_grant_in_a_slot_the_bridge_does_no_harm(
     tmp_path_factory, seed, burst_bytes, load, channels
@@ -236,6 +238,32 @@ def test_the_default_policy_protects_an_urgent_ue_that_the_gnb_alone_does_not(so
     timely, used = bursts_beside_bulk(sockets, Backends().policy or "dqn", *world)
     timely_alone, used_alone = bursts_beside_bulk(sockets, None, *world)
     assert timely_alone < 0.8 and timely >= 0.99 and used >= 0.95 * used_alone
+
+
+def test_in_the_reports_of_a_real_gnb_a_block_carries_what_its_best_channel_does(sockets):
+    frames = real_trace("gnb/edgeric_25_10_reports.b64").read_text().split()
+    with Gnb(sockets, "25.10", 52) as gnb, closing(plug_in("edgeric", example("edgeric", **gnb.table))) as testbed:
+        reports = [deliver(gnb, testbed, base64.b64decode(frame)) for frame in frames]
+    assert all(sum(report.applied_blocks) <= 52 for report in reports)
+    assert sum(sum(report.applied_blocks) for report in reports) > 45 * len(reports)
+    assert all(70 < carried < 95 for report in reports[50:] for carried in report.block_bytes)
+
+
+def test_a_gnb_that_has_fallen_a_message_behind_catches_up(sockets):
+    with Gnb(sockets, "25.10") as gnb, closing(plug_in("edgeric", example("edgeric", **gnb.table))) as testbed:
+        gnb.ues = {0x4601: Ue(9000), 0x4602: Ue(9000)}
+        next_report(gnb, testbed)
+        eventually(lambda: testbed.apply([53, 53], 0) or gnb.control.poll(50))
+        queue, ages = [gnb.control.recv()], []
+        for slot in range(30):
+            next_report(gnb, testbed)
+            testbed.apply([100, 6] if slot % 2 else [6, 100], 0)
+            while gnb.control.poll(20):
+                queue.append(gnb.control.recv())
+            if queue:
+                gnb.take(queue.pop(0))
+            ages.append(gnb.tti - gnb.weights_tti)
+    assert ages[0] > 0 and ages[-5:] == [0] * 5
 
 
 def test_a_ue_that_is_out_of_range_takes_no_blocks_from_the_others(sockets):
