@@ -1,10 +1,12 @@
 """AdminService: control without a restart."""
 
 import asyncio
+import json
 
 from grpc import StatusCode
 
 from slotwise.controller.errors import InputError
+from slotwise.controller.explain import explain
 from slotwise.controller.logs import log
 from slotwise.controller.service.cells import Cells
 from slotwise.controller.service.decisions import Decisions
@@ -51,6 +53,12 @@ class Admin:
             raise RefusedError(StatusCode.FAILED_PRECONDITION, f"the cell {served.cell_id!r} has no weights yet")
         file = PolicyFile(served.cell.spec.problem, served.cell.policy_name, served.weights)
         return pb.ExportPolicyResponse(file=file.archive().encode())
+
+    async def Explain(self, request: pb.ExplainRequest, caller: Caller) -> pb.ExplainResponse:
+        served = self._cells.find(request.cell_id, caller)
+        if (explanation := explain(served.cell)) is None:
+            raise RefusedError(StatusCode.FAILED_PRECONDITION, f"the cell {served.cell_id!r} has had no decision yet")
+        return pb.ExplainResponse(json=json.dumps(explanation))
 
     async def _roll_back(self, policy: SharedPolicy, version: int, caller: Caller) -> pb.RollbackResponse:
         reverted = await self._link.ask("Revert", RevertRequest(policy_id=policy.policy_id, version=version))

@@ -60,6 +60,11 @@ class AdminServiceStub:
                 request_serializer=slotwise_dot_proto_dot_v1_dot_admin__pb2.ExportPolicyRequest.SerializeToString,
                 response_deserializer=slotwise_dot_proto_dot_v1_dot_admin__pb2.ExportPolicyResponse.FromString,
                 _registered_method=True)
+        self.Explain = channel.unary_unary(
+                '/slotwise.proto.v1.AdminService/Explain',
+                request_serializer=slotwise_dot_proto_dot_v1_dot_admin__pb2.ExplainRequest.SerializeToString,
+                response_deserializer=slotwise_dot_proto_dot_v1_dot_admin__pb2.ExplainResponse.FromString,
+                _registered_method=True)
 
 
 class AdminServiceServicer:
@@ -118,6 +123,15 @@ class AdminServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Explain(self, request, context):
+        """Says why a cell got its latest decision.
+
+        FAILED_PRECONDITION   The cell has had no decision yet.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_AdminServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -145,6 +159,11 @@ def add_AdminServiceServicer_to_server(servicer, server):
                     servicer.ExportPolicy,
                     request_deserializer=slotwise_dot_proto_dot_v1_dot_admin__pb2.ExportPolicyRequest.FromString,
                     response_serializer=slotwise_dot_proto_dot_v1_dot_admin__pb2.ExportPolicyResponse.SerializeToString,
+            ),
+            'Explain': grpc.unary_unary_rpc_method_handler(
+                    servicer.Explain,
+                    request_deserializer=slotwise_dot_proto_dot_v1_dot_admin__pb2.ExplainRequest.FromString,
+                    response_serializer=slotwise_dot_proto_dot_v1_dot_admin__pb2.ExplainResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -283,6 +302,33 @@ class AdminService:
             '/slotwise.proto.v1.AdminService/ExportPolicy',
             slotwise_dot_proto_dot_v1_dot_admin__pb2.ExportPolicyRequest.SerializeToString,
             slotwise_dot_proto_dot_v1_dot_admin__pb2.ExportPolicyResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Explain(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/slotwise.proto.v1.AdminService/Explain',
+            slotwise_dot_proto_dot_v1_dot_admin__pb2.ExplainRequest.SerializeToString,
+            slotwise_dot_proto_dot_v1_dot_admin__pb2.ExplainResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -70,6 +70,11 @@ class AdminServiceStub:
 
       FAILED_PRECONDITION   The cell has no weights yet.
     """
+    Explain: _grpc.UnaryUnaryMultiCallable[_admin_pb2.ExplainRequest, _admin_pb2.ExplainResponse]
+    """Says why a cell got its latest decision.
+
+      FAILED_PRECONDITION   The cell has had no decision yet.
+    """
 
 @_typing.type_check_only
 class AdminServiceAsyncStub(AdminServiceStub):
@@ -107,6 +112,11 @@ class AdminServiceAsyncStub(AdminServiceStub):
     """Returns a cell's live weights as a file that another service can start from.
 
       FAILED_PRECONDITION   The cell has no weights yet.
+    """
+    Explain: _aio.UnaryUnaryMultiCallable[_admin_pb2.ExplainRequest, _admin_pb2.ExplainResponse]  # type: ignore[assignment]
+    """Says why a cell got its latest decision.
+
+      FAILED_PRECONDITION   The cell has had no decision yet.
     """
 
 class AdminServiceServicer(metaclass=_abc_1.ABCMeta):
@@ -172,6 +182,17 @@ class AdminServiceServicer(metaclass=_abc_1.ABCMeta):
         """Returns a cell's live weights as a file that another service can start from.
 
           FAILED_PRECONDITION   The cell has no weights yet.
+        """
+
+    @_abc_1.abstractmethod
+    def Explain(
+        self,
+        request: _admin_pb2.ExplainRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_admin_pb2.ExplainResponse, _abc.Awaitable[_admin_pb2.ExplainResponse]]:
+        """Says why a cell got its latest decision.
+
+          FAILED_PRECONDITION   The cell has had no decision yet.
         """
 
 def add_AdminServiceServicer_to_server(servicer: AdminServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...
