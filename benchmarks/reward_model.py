@@ -7,20 +7,23 @@ import timeit
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from slotwise.backends.rewards.questions import Questions, Unit
 from slotwise.backends.rewards.reward_model import RewardModel
-from slotwise.controller.core.plugins import installed, problem_type
+from slotwise.controller.core.plugins import problem_type
 from slotwise.controller.core.problem import resolve
 
 OUTCOMES_A_LABEL = 200
 
 
 def measure(problem: str, labels: int, repeats: int) -> dict[str, object]:
-    rng, wording = np.random.default_rng(0), resolve(problem_type(problem).wording)
-    outcomes = np.vstack([wording.probe(rng) for _ in range(labels // 4 + 1)])[:labels]
-    outcomes *= rng.lognormal(0, 0.1, outcomes.shape).astype(np.float32)
+    rng, kind = np.random.default_rng(0), problem_type(problem)
+    questions = Questions(wording := resolve(kind.wording), kind.spec.unit, ())
+    unit = Unit("", "", "", (64, 256, 136) if problem == "edge" else ())
+    multiples = np.resize([1, 0.3, 6, 1.7], (labels, 1)) * rng.lognormal(0, 0.1, (labels, len(wording.RESOURCES)))
+    outcomes = np.array([questions.serve(questions.example(unit, rng), each).row for each in multiples])
     scores = np.resize([0.9, 0.1, 0.3, 0.7], labels) + rng.normal(0, 0.05, labels)
-    model, replayed = RewardModel(wording.features, outcomes, scores), np.tile(outcomes, (OUTCOMES_A_LABEL, 1))
-    refit = min(timeit.repeat(lambda: RewardModel(wording.features, outcomes, scores), number=1, repeat=repeats))
+    model, replayed = RewardModel(questions.features, outcomes, scores), np.tile(outcomes, (OUTCOMES_A_LABEL, 1))
+    refit = min(timeit.repeat(lambda: RewardModel(questions.features, outcomes, scores), number=1, repeat=repeats))
     score = min(timeit.repeat(lambda: model.score(replayed), number=1, repeat=repeats))
     return {
         "problem": problem,
@@ -37,7 +40,7 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=5)
     given = parser.parse_args()
     threadpool_limits(1, "blas")
-    for problem in installed("problems"):
+    for problem in ("slicing", "edge"):
         for labels in given.labels:
             print(json.dumps(measure(problem, labels, given.repeats)), flush=True)
 

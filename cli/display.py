@@ -1,5 +1,6 @@
 """What a run shows in a terminal: its progress, and the summary table."""
 
+import logging
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from itertools import product
@@ -8,6 +9,8 @@ from typing import Any
 from rich.console import Console
 from rich.progress import Progress, TimeElapsedColumn
 from rich.table import Table
+
+from slotwise.controller.logs import log
 
 # After the problem's own results.
 ROWS = {
@@ -32,6 +35,27 @@ def progress_bar(what: str, total: int) -> Iterator[Callable[[int], None]]:
     with Progress(*columns, console=screen, auto_refresh=False, transient=True, disable=not screen.is_terminal) as bar:
         task = bar.add_task(what, total=total)
         yield lambda done: bar.update(task, completed=done, refresh=True)
+
+
+class _Words(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        if words := record.args.get("text") if isinstance(record.args, Mapping) else None:
+            console(stderr=True).print(words, soft_wrap=True)
+        elif record.levelno >= logging.WARNING:
+            console(stderr=True).print(self.format(record), soft_wrap=True)
+
+
+@contextmanager
+def logs_in_words() -> Iterator[None]:
+    """Shows warnings, and the events that come with a text for people, such as the judge's taste."""
+    handler, level = _Words(), log.level
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+    try:
+        yield
+    finally:
+        log.removeHandler(handler)
+        log.setLevel(level)
 
 
 def number(value: float) -> str:

@@ -52,13 +52,18 @@ def run_in_process(
                 on_progress(slot)
 
         result = simulate(world, driver, slots, watch)
-        if save_policy and learner:
-            if not learner.version:
-                raise InputError("the policy has not been trained yet, so there is nothing to save; run more slots")
+    chosen: Summary = {"policy": policy, "plane": plane_for(world.spec, backends), "reward": backends.reward}
+    if learner:
+        # An LLM judge is checked once more as its reward closes. If it fails, the policy is not worth saving.
+        if learner.reward.fault:
+            raise SlotwiseError(learner.reward.fault)
+        result.total["llm_calls"] = driver.counts()["llm_calls"]
+        if hasattr(learner.reward, "summary") and (intent := learner.reward.summary()):
+            chosen["intent"] = intent
+        if save_policy and not learner.version:
+            raise InputError("the policy has not been trained yet, so there is nothing to save; run more slots")
+        if save_policy:
             write_policy(save_policy, PolicyFile(problem, policy, learner.weights()).archive().encode())
-    if learner and learner.reward.fault:
-        raise SlotwiseError(learner.reward.fault)
-    chosen = {"policy": policy, "plane": plane_for(world.spec, backends), "reward": backends.reward}
     return summarise(world, result, **chosen, seed=backends.seed, notices=driver.cell.notices())
 
 

@@ -119,7 +119,8 @@ class Endpoint:
         for tries in itertools.count(1):
             if self._quiet_until >= self._deadline(began):
                 raise OutageError(f"the LLM at {self.url} is rate limited, and has asked for a pause (Retry-After)")
-            await asyncio.sleep(self._quiet_until - time.monotonic())
+            if self._quiet_until > time.monotonic():
+                await asyncio.sleep(self._quiet_until - time.monotonic())
             try:
                 return await self._try(prompt, overrides, began)
             except CallError as error:

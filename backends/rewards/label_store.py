@@ -9,33 +9,37 @@ from collections.abc import Callable
 from contextlib import closing, suppress
 from dataclasses import astuple, dataclass
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from slotwise.backends.rewards.prompt import OUTCOME_MARK
 from slotwise.controller.errors import InputError
 from slotwise.controller.logs import log
 
 FILE_NAME = "labels.sqlite"
-VERSION = 1
 LOCK_WAIT_SECONDS = 2
 # After a failure the file is left alone for this long, so that a locked one can't slow every label.
 BACKOFF_SECONDS = 5
 
-# A label in use; an answer in the judge test; a reply that was dropped; a label from a judge that then failed.
+# A label; an answer in the judge test; a reply that was dropped; a label that no check could vouch for.
 SAMPLE, TEST, DROPPED, RETRACTED = "sample", "test", "dropped", "retracted"
 
-TABLES = f"""
-BEGIN IMMEDIATE;
-CREATE TABLE IF NOT EXISTS askers (
-    key TEXT PRIMARY KEY, problem TEXT, model TEXT, served_model TEXT, intent TEXT, frame TEXT);
-CREATE TABLE IF NOT EXISTS labels (
-    id INTEGER PRIMARY KEY, key TEXT, digest BLOB,
-    kind TEXT, made_at REAL, question TEXT, outcome BLOB, score REAL, reasoning TEXT);
-CREATE INDEX IF NOT EXISTS by_question ON labels (key, digest);
-PRAGMA user_version = {VERSION};
-COMMIT;
-"""
+# The statements that take a store from each version to the next.
+MIGRATIONS = (
+    (
+        """CREATE TABLE askers (key TEXT PRIMARY KEY,
+            problem TEXT, model TEXT, served_model TEXT, intent TEXT, frame TEXT)""",
+        """CREATE TABLE labels (id INTEGER PRIMARY KEY, key TEXT, digest BLOB,
+            kind TEXT, made_at REAL, question TEXT, outcome BLOB, score REAL, reasoning TEXT)""",
+        "CREATE INDEX by_question ON labels (key, digest)",
+    ),
+    tuple(
+        f"ALTER TABLE labels ADD COLUMN {column}"
+        for column in ("cell TEXT", "unit TEXT", "slot INTEGER", "vouched INTEGER NOT NULL DEFAULT 0")
+    ),
+)
+VERSION = len(MIGRATIONS)
 
 
 @dataclass(frozen=True)
@@ -53,6 +57,17 @@ class Asker:
         return hashlib.sha256(json.dumps(astuple(self)).encode()).hexdigest()[:32]
 
 
+class Label(NamedTuple):
+    question: str
+    outcome: bytes
+    score: float | None
+    reasoning: str
+    cell: str | None = None
+    unit: str | None = None
+    # None for an outcome that was made up.
+    slot: int | None = None
+
+
 class LabelStore:
     """Never raises: a store that can't be used costs calls, and nothing else. Use it from one thread."""
 
@@ -64,33 +79,37 @@ class LabelStore:
         self._retry_at = 0.0
         self._last_error = ""
 
-    def find(self, asker: Asker, question: str, made_before: float = math.inf) -> float | None:
+    def find(self, asker: Asker, text: str, made_before: float = math.inf) -> float | None:
         sql = """
-            SELECT score FROM labels WHERE key = ? AND digest = ? AND kind = ? AND question = ? AND made_at < ?
+            SELECT score FROM labels WHERE key = ? AND digest = ? AND vouched AND question = ? AND made_at < ?
             ORDER BY id LIMIT 1"""
-        values = asker.key, _digest(question), SAMPLE, question, made_before
-        rows = self._use(lambda db: db.execute(sql, values).fetchall())
+        rows = self._use(lambda db: db.execute(sql, (asker.key, _digest(text), text, made_before)).fetchall())
         return float(rows[0][0]) if rows else None
 
     def newest(self, asker: Asker, count: int) -> list[tuple[bytes, float]]:
         """Outcomes and their scores, oldest first."""
-        sql = "SELECT outcome, score FROM labels WHERE key = ? AND kind = ? ORDER BY id DESC LIMIT ?"
-        return self._use(lambda db: db.execute(sql, (asker.key, SAMPLE, count)).fetchall())[::-1]
+        sql = "SELECT outcome, score FROM labels WHERE key = ? AND vouched ORDER BY id DESC LIMIT ?"
+        return self._use(lambda db: db.execute(sql, (asker.key, count)).fetchall())[::-1]
 
-    def add(self, asker: Asker, kind: str, question: str, outcome: bytes, score: float | None, reasoning: str) -> None:
+    def add(self, asker: Asker, kind: str, label: Label) -> list[tuple[int, float]]:
+        """Returns a receipt, for `settle`. Until that vouches for it, a label is not reused."""
+
         def write(db: sqlite3.Connection) -> list[Any]:
             db.execute("INSERT OR IGNORE INTO askers VALUES (?, ?, ?, ?, ?, ?)", (asker.key, *astuple(asker)))
-            row = (asker.key, _digest(question), kind, time.time(), question, outcome, score, reasoning)
-            newest = db.execute("INSERT INTO labels VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)", row).lastrowid or 0
+            row = (asker.key, _digest(label.question), kind, now := time.time(), *label)
+            newest = db.execute(f"INSERT INTO labels VALUES (NULL, {'?, ' * len(row)} 0)", row).lastrowid or 0
             old = db.execute("DELETE FROM labels WHERE id <= ? RETURNING key", (newest - self._most_labels,))
             unused = "DELETE FROM askers WHERE key = ? AND NOT EXISTS (SELECT 1 FROM labels WHERE key = askers.key)"
-            return db.executemany(unused, set(old)).fetchall()
+            db.executemany(unused, set(old))
+            return [(newest, now)]
 
-        self._use(write)
+        return self._use(write)
 
-    def retract(self, asker: Asker, since: float) -> None:
-        sql = "UPDATE labels SET kind = ? WHERE key = ? AND kind = ? AND made_at >= ?"
-        self._use(lambda db: db.execute(sql, (RETRACTED, asker.key, SAMPLE, since)).fetchall())
+    def settle(self, receipts: list[tuple[int, float]], *, vouched: bool) -> None:
+        """Vouch for labels, or retract them. The time tells a label from one that has its id in a replaced store."""
+        sql = "UPDATE labels SET vouched = ?, kind = ? WHERE id = ? AND made_at = ?"
+        values = [(vouched, SAMPLE if vouched else RETRACTED, *receipt) for receipt in receipts]
+        self._use(lambda db: db.executemany(sql, values).fetchall())
 
     def close(self) -> None:
         if self._connection is not None:
@@ -117,8 +136,12 @@ class LabelStore:
     def _open(self) -> sqlite3.Connection:
         self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         db = self._connection = sqlite3.connect(self.path, timeout=LOCK_WAIT_SECONDS)
-        if not _version(db):
-            db.executescript(TABLES)
+        if _version(db) < VERSION:
+            with db:
+                db.execute("BEGIN IMMEDIATE")
+                # Another process may have done it while this one waited for the lock.
+                for statement in chain(*MIGRATIONS[_version(db) :], [f"PRAGMA user_version = {VERSION}"]):
+                    db.execute(statement)
         # This waits for no lock. If another process is in the way, it is making the same change.
         with suppress(sqlite3.OperationalError):
             db.execute("PRAGMA journal_mode = WAL")
@@ -135,10 +158,10 @@ class LabelStore:
 
 
 def read_labels(folder: Path, label_id: int | None, containing: str, count: int) -> list[dict[str, Any]]:
-    """The newest labels whose kind, outcome or reasoning holds some text, for people to read. Oldest first."""
+    """The newest labels whose kind, outcome or reasoning holds some text, oldest first. The store is not changed."""
     path = folder.absolute() / FILE_NAME
     sql = """
-        SELECT id, kind, made_at, problem, model, served_model, intent, question, score, reasoning,
+        SELECT id, kind, made_at, problem, model, served_model, intent, question, score, reasoning, {},
             replace(frame, :mark, question) AS prompt
         FROM labels JOIN askers USING (key)
         WHERE (:id IS NULL OR id = :id) AND instr(lower(kind || ' ' || question || ' ' || reasoning), lower(:text))
@@ -149,8 +172,9 @@ def read_labels(folder: Path, label_id: int | None, containing: str, count: int)
         with closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True)) as db:
             db.row_factory = sqlite3.Row
             values = {"id": label_id, "text": containing, "count": count, "mark": OUTCOME_MARK}
-            rows = db.execute(sql, values) if _version(db) else ()
-            return [dict(row) for row in rows][::-1]
+            added = "cell, unit, slot, vouched" if _version(db) > 1 else "NULL cell, NULL unit, NULL slot, 0 vouched"
+            rows = db.execute(sql.format(added), values) if _version(db) else ()
+            return [{**row, "vouched": bool(row["vouched"])} for row in rows][::-1]
     except (sqlite3.Error, OSError) as error:
         raise InputError(f"can't read {path}: {error}") from None
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from slotwise.backends.rewards.client_pool import ClientPool, JudgedReward
 from slotwise.backends.rewards.judge import Judge
+from slotwise.backends.rewards.questions import Question
 from slotwise.controller.core.messages import Arrays, Floats
 from slotwise.controller.core.plugins import Context
 from slotwise.controller.core.problem import AnyProblem
@@ -26,7 +27,7 @@ DROPPED_SAMPLES = "llm_samples_dropped_total"
 @dataclass(frozen=True, slots=True)
 class Waiting:
     row: Floats
-    outcomes: Floats
+    questions: list[Question]
     expires_at: float
     # Where the row goes, with its reward.
     labelled: deque[tuple[Floats, float]]
@@ -51,7 +52,7 @@ class LabelQueue:
                 self._pool.endpoint.figures[DROPPED_SAMPLES] += 1
             while self._workers < min(self._most_workers, len(self._rows)) and self._judge.trusted:
                 self._workers += 1
-                self._pool.spawn(self._work())
+                self._pool.start(self._work())
 
     def _take(self) -> Waiting:
         """Any row. The oldest would be about to expire, and the newest would always be the same cell's."""
@@ -68,7 +69,7 @@ class LabelQueue:
                 waiting = self._take()
             # A call is left to finish even if its row expires meanwhile: that is how a hang is noticed.
             fresh = time.monotonic() < waiting.expires_at
-            reward = _total(await self._judge.scores(waiting.outcomes)) if fresh else None
+            reward = _total(await self._judge.scores(waiting.questions)) if fresh else None
             if reward is not None and time.monotonic() < waiting.expires_at:
                 waiting.labelled.append((waiting.row, reward))
             else:
@@ -82,16 +83,16 @@ class LlmDirect(JudgedReward[LabelQueue]):
 
     def __init__(self, context: Context[AnyProblem]) -> None:
         super().__init__(context, None, LabelQueue)
-        self._began_at = time.time()
+        self._began_at, self._spent = time.time(), False
         self._labelled: deque[tuple[Floats, float]] = deque()
         asker = self._judge.asker
         self._identity = hashlib.sha256(f"{asker.model}\n{asker.frame}".encode()).digest()
 
     @property
     def fault(self) -> str:
-        budget = self._pool.endpoint.budget
-        if self._settings.lockstep and budget.spare() < 1:
-            return f"llm-direct needs a call for every step, and has spent llm_call_budget = {budget.calls}"
+        if self._spent and not self._judge.fault:
+            calls = self._pool.endpoint.budget.calls
+            return f"llm-direct needs a call for every step, and has spent llm_call_budget = {calls}"
         return self._judge.fault
 
     @property
@@ -99,20 +100,21 @@ class LlmDirect(JudgedReward[LabelQueue]):
         return self._judge.trusted
 
     def label(self, rows: Floats, layout: Layout) -> tuple[Floats, Floats]:
-        outcomes = layout.outcomes(rows)
+        questions = self._see(rows, layout)
         if self._settings.lockstep:
             # The paper's method is a call for each step, alike or not. Only an earlier run's labels are reused.
-            asked = self._judge.scores(outcomes.reshape(-1, layout.outcome), reuse_before=self._began_at)
+            asked = self._judge.scores(questions, reuse_before=self._began_at)
             scores = self._pool.submit(asked).result()
             totals = [_total(scores[start : start + layout.units]) for start in range(0, len(scores), layout.units)]
             labelled = [(row, total) for row, total in zip(rows, totals) if total is not None]
             self._pool.endpoint.figures[DROPPED_SAMPLES] += len(rows) - len(labelled)
+            self._spent = len(labelled) < len(rows) and self._pool.endpoint.budget.spare() < 1
         else:
             expires_at = time.monotonic() + self._settings.llm_wait_seconds
             # Copies, or each waiting row would keep its whole batch in memory.
-            self._labeller.add(
-                [Waiting(row.copy(), its.copy(), expires_at, self._labelled) for row, its in zip(rows, outcomes)]
-            )
+            copies = [question._replace(row=question.row.copy()) for question in questions]
+            by_row = [copies[start : start + layout.units] for start in range(0, len(copies), layout.units)]
+            self._labeller.add([Waiting(row.copy(), its, expires_at, self._labelled) for row, its in zip(rows, by_row)])
             labelled = [self._labelled.popleft() for _ in range(len(self._labelled))]
         return (
             np.array([row for row, _ in labelled], np.float32).reshape(-1, layout.width),

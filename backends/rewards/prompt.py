@@ -42,6 +42,12 @@ RESPONSE_FORMAT = {"type": "json_schema", "json_schema": {"name": "verdict", "sc
 
 # Servers read such text as <|im_end|>, </s> or [INST] as the end or start of a turn.
 _CONTROL_TOKEN = re.compile(r"<(?=[|/\w\uff5c])|\[(?=/?[A-Z_]+\])")
+_LINE_BREAKS = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}
+
+
+def quote(text: str) -> str:
+    """A user's text as one quoted line, which can neither end the turn nor pose as a part of the prompt."""
+    return _CONTROL_TOKEN.sub(r"\g<0> ", json.dumps(text, ensure_ascii=False).translate(_LINE_BREAKS))
 
 
 class Prompt:
@@ -49,9 +55,8 @@ class Prompt:
 
     def __init__(self, wording: Wording, template: str = "", intent: str = "") -> None:
         self.intent = intent or wording.GOAL
-        quoted = _CONTROL_TOKEN.sub(r"\g<0> ", json.dumps(self.intent, ensure_ascii=False))
         self.frame = Template((template or TEMPLATE) + REPLY_FORM).substitute(
-            task=wording.TASK, intent=quoted, outcome=OUTCOME_MARK
+            task=wording.TASK, intent=quote(self.intent), outcome=OUTCOME_MARK
         )
 
     def about(self, described_outcome: str) -> str:

@@ -16,6 +16,8 @@ _THINKING_ENDS = re.compile(r"</think(?:ing)?>|\[/THINK\]")
 _THINKING_BEGINS = re.compile(r"<think(?:ing)?>|\[THINK\]")
 # The whole value must be there: a reply that was cut off after the 8 of 85 has no score.
 _SCORE = re.compile(r"""["']score["']\s*:\s*["']?(-?\d+(?:\.\d+)?)["']?\s*(?:}|,(?!\d))""", re.IGNORECASE)
+# With no schema to hold it, a model may give its score on a line of Markdown instead.
+_SCORE_LINE = re.compile(r"^[#* ]*(?:final )?score[* ]*:[* ]*(\d+(?:\.\d+)?)(?: ?/ ?100)?[* .]*\r?\n", re.I | re.M)
 
 
 class CallError(Exception):
@@ -57,8 +59,9 @@ class Completion(BaseModel):
     def verdict(self) -> tuple[float, str]:
         """The score, from 0 to 1, and the reasoning. Raises CallError unless the answer holds exactly one score."""
         answer = _THINKING_BEGINS.split(_THINKING_ENDS.split(self.text)[-1])[0]
-        scores = {float(score) for score in _SCORE.findall(answer)}
-        if not scores and self.choices[0].finish_reason == "length":
+        cut_off = self.choices[0].finish_reason == "length"
+        scores = set(map(float, _SCORE.findall(answer) or _SCORE_LINE.findall(answer if cut_off else answer + "\n")))
+        if not scores and cut_off:
             raise CallError("cut_off", "cut off; raise llm_max_tokens")
         if len(scores) != 1:
             raise CallError("malformed", "several scores" if scores else "not the JSON that was asked for")

@@ -36,8 +36,11 @@ def command(
 def _in_words(row: dict[str, Any], with_prompt: bool) -> str:
     score = "no score" if row["score"] is None else f"score {100 * row['score']:.0f}"
     made = datetime.fromtimestamp(row["made_at"]).strftime("%Y-%m-%d %H:%M:%S")
+    kind = "sample, not yet vouched for" if row["kind"] == "sample" and not row["vouched"] else row["kind"]
+    slot = "a made-up slot" if row["slot"] is None else f"slot {row['slot']}"
     lines = [
-        f"label {row['id']} ({row['kind']}): {score}, by {row['served_model'] or row['model']}, {made}",
+        f"label {row['id']} ({kind}): {score}, by {row['served_model'] or row['model']}, {made}",
+        *([f"  of: {row['unit']}, in cell {row['cell']}, {slot}"] if row["unit"] else []),
         f"  goal: {row['intent']}",
         *(f"  | {line}" for line in (row["prompt"] if with_prompt else row["question"]).splitlines()),
         f"  reasoning: {row['reasoning']}",

@@ -37,7 +37,7 @@ def command(
     insecure: options.Insecure = None,
 ) -> None:
     """Simulate a scenario, in this process or against a running service."""
-    from slotwise.cli.display import console, progress_bar, show_summary
+    from slotwise.cli.display import console, logs_in_words, progress_bar, show_summary
     from slotwise.cli.runs import run_in_process
     from slotwise.cli.settings import load_settings
     from slotwise.controller.core.cell import Mode
@@ -66,7 +66,7 @@ def command(
         console(stderr=True).print(note, soft_wrap=True)
     slots = slots or world.natural_slots
 
-    with progress_bar("running", slots) as advance:
+    with logs_in_words(), progress_bar("running", slots) as advance:
         if connect is None:
             files = {"start_from": start_from, "save_policy": save_policy}
             summary = run_in_process(world, backends, slots, advance, mode=Mode(mode or "online"), **files)

@@ -161,6 +161,7 @@ def test_a_server_that_ignores_the_name_does_not_get_another_models_labels(judge
         reward = make_reward()
         reward.label(rows(5), LAYOUT)
         assert reward.figures()["llm_store_hits_total"] == hits
+        reward.close()
 
 
 def test_a_model_that_is_swapped_during_a_run_is_a_fault(judge, make_reward):

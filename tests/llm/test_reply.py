@@ -35,6 +35,13 @@ def test_a_right_answer_is_read_whatever_surrounds_it(content):
     assert verdict(content) == (0.85, "Nothing is short.")
 
 
+@pytest.mark.parametrize("line", ["**Score:** 85", "Final score: 85/100."])
+def test_a_score_on_a_line_of_its_own_counts_unless_it_may_be_cut(line):
+    assert verdict(f"**Reasoning:** nothing is short.\n\n{line}")[0] == 0.85
+    with pytest.raises(CallError, match="cut_off"):
+        verdict(line, "length")
+
+
 @pytest.mark.parametrize("reasoning", [r'"\( 3 \approx \pi \)"', '"the "db" is fine"', '["one", "two"]', "[" * 5000])
 def test_a_flaw_in_the_reasoning_does_not_cost_the_score(reasoning):
     assert verdict(f'{{"reasoning": {reasoning}, "score": 85}}')[0] == 0.85
@@ -46,6 +53,7 @@ def test_a_flaw_in_the_reasoning_does_not_cost_the_score(reasoning):
         *(ANSWER.replace("85", score) for score in ("100 - 15", "8/10", '"7 out of 10"', "8,5", "true", "NaN", "1e9")),
         f"{DRAFT} or rather {ANSWER}",
         f"<think>{DRAFT}",
+        "Score: 8/10",
         None,
     ],
 )

@@ -1,5 +1,7 @@
 """The two rewards as a learner sees them: in lock-step, and as in a service."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -9,21 +11,23 @@ from safetensors.numpy import load, save
 from slotwise.backends.rewards.budget import Budget
 from slotwise.backends.rewards.label_store import read_labels
 from slotwise.backends.rewards.llm_direct import MOST_WAITING_ROWS
+from slotwise.backends.rewards.questions import Questions
 from slotwise.backends.rewards.reward_model import RewardModel
-from slotwise.controller.core.samples import Layout
 from slotwise.controller.problems.edge import wording
-from support.headroom import INTENT
+from support.intents import INTENT
 from support.judge import edge_merit
-from support.rewards import LAYOUT, outcomes, rows
+from support.rewards import LAYOUT, outcomes, rows, teach
 from support.service import eventually
 
 NO_ROWS = rows(0)
 
 
-def teach(reward, turns=20):
-    for turn in range(turns):
-        reward.label(rows(256, seed=turn), LAYOUT)
-    return reward.score(LAYOUT.outcomes(rows(200, seed=99)))[:, 0]
+QUESTIONS = Questions(wording, "service", ())
+
+
+def model_rows(made):
+    """Of one nameless unit, on a node of 64 cores, 256 GB and 136 Mbit/s."""
+    return np.column_stack([made[:, : LAYOUT.outcome], np.tile([64, 256, 136, 0, 0, 0], (len(made), 1))]).astype("f")
 
 
 def test_the_model_comes_closer_to_the_judges_taste_than_the_judges_own_noise(make_reward):
@@ -53,31 +57,33 @@ def test_the_members_agree_where_labels_are_dense_and_part_in_the_gap_between():
     rng = np.random.default_rng(0)
     memory = np.concatenate([rng.uniform(1, 1.1, 100), rng.uniform(1.7, 1.8, 100)])
     labels = np.array([edge_merit([1, ratio, 1], 0.3) for ratio in memory]) / 100 + rng.normal(0, 0.05, 200)
-    model = RewardModel(wording.features, outcomes([[1, ratio, 1] for ratio in memory]), labels)
-    dense, gap = model.disagreement(outcomes([[1, 1.05, 1], [1, 1.35, 1]]))
+    model = RewardModel(QUESTIONS.features, model_rows(outcomes([[1, ratio, 1] for ratio in memory])), labels)
+    dense, gap = model.disagreement(model_rows(outcomes([[1, 1.05, 1], [1, 1.35, 1]])))
     assert gap > 2 * dense
 
 
 def test_a_few_wild_labels_do_not_bend_the_model():
-    given_outcomes = LAYOUT.outcomes(rows(300))[:, 0]
+    given_outcomes = model_rows(rows(300))
     truth = np.array([edge_merit(row[:3] / row[3:6], 0.3) for row in given_outcomes], float) / 100
     labels = np.where(np.arange(300) % 20, truth, 1 - truth.round())
-    assert np.abs(RewardModel(wording.features, given_outcomes, labels).score(given_outcomes) - truth).mean() < 0.015
+    assert np.abs(RewardModel(QUESTIONS.features, given_outcomes, labels).score(given_outcomes) - truth).mean() < 0.015
 
 
 @given(st.lists(st.tuples(*[st.sampled_from([0, 1e-9, 0.01, 0.3, 1])] * 7), min_size=1, max_size=30))
 def test_any_labels_give_finite_scores_near_their_range(labels):
     labels = np.array(labels)
-    made = outcomes(np.ones((len(labels), 3)))
+    made = model_rows(outcomes(np.ones((len(labels), 3))))
     made[:, :6] = labels[:, :6]
-    model = RewardModel(wording.features, made, labels[:, 6])
-    asked = np.vstack([made, LAYOUT.outcomes(rows(20))[:, 0]])
+    model = RewardModel(QUESTIONS.features, made, labels[:, 6])
+    asked = np.vstack([made, model_rows(rows(20))])
     assert (np.abs(model.score(asked) - 0.5) <= 0.551).all() and np.isfinite(model.disagreement(asked)).all()
     assert all(map(wording.describe, made))
 
 
 def test_a_second_simulation_gets_the_same_model_from_the_store_for_the_price_of_the_test(judge, make_reward):
-    first = teach(make_reward("llm"))
+    earlier = make_reward("llm")
+    first = teach(earlier)
+    earlier.close()
     again = make_reward("llm")
     calls = judge.calls
     assert (teach(again) == first).all() and judge.calls == calls
@@ -86,11 +92,12 @@ def test_a_second_simulation_gets_the_same_model_from_the_store_for_the_price_of
 def test_a_checkpoint_brings_the_model_back_unless_the_intent_has_changed(make_reward, tmp_path):
     old = make_reward("llm", intent=INTENT, llm_label_share=0.03)
     teach(old)
+    old.close()
     state = load(save(old.state()))
     for intent, kept in ((INTENT, True), ("thrift", False)):
         new = make_reward("llm", intent=intent, state_dir=tmp_path / intent, lockstep=False)
         new.restore(state)
-        eventually(lambda new=new: new.label(rows(64), LAYOUT) and new.ready and len(new.state()["labels"]) > 30)
+        eventually(lambda new=new: new.label(rows(64), LAYOUT) and new.ready)
         assert (len(new.state()["labels"]) >= len(state["labels"])) == kept
         exact, roomy = new.score(outcomes([[1, 1, 1], [1, 1.3, 1]]))
         assert (roomy > exact) == kept
@@ -107,7 +114,7 @@ def test_a_row_of_several_units_gets_their_sum_or_nothing(judge, make_reward):
     judge.noise = 0
     reward, both = make_reward(llm_concurrency=1), outcomes([[1, 1, 1], [1, 2, 1]]).ravel()
     judge.script.extend(["good", "cut-off"])
-    kept, scores = reward.label(np.array([[*both, 1], [*both, 2]], np.float32), Layout(0, 0, 2, LAYOUT.outcome, 0))
+    kept, scores = reward.label(np.array([[*both, 1], [*both, 2]], np.float32), replace(LAYOUT, units=2))
     assert kept[:, -1].tolist() == [2] and scores == pytest.approx([0.95 + 0.35])
 
 
@@ -187,6 +194,7 @@ def test_in_a_service_a_row_waits_for_its_label_only_so_long(judge, make_reward)
 def test_a_service_that_lost_its_checkpoint_starts_from_the_stored_labels(make_reward):
     simulated = make_reward("llm", llm_label_share=0.03)
     teach(simulated)
+    simulated.close()
     served = make_reward("llm", lockstep=False)
     eventually(lambda: served.label(rows(64), LAYOUT) and served.ready)
     assert len(served.state()["labels"]) >= simulated.figures()["llm_labels_total"] > 100

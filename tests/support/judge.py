@@ -4,7 +4,8 @@
         judge.behaviour = "hang"              # at any time; "good" brings it back
         judge.stop(); judge.start()           # a dead endpoint, then a restart on the same port
 
-It reads the amounts in the prompt, and "N% memory headroom" in the goal. The same prompt gets the same noise.
+It reads only the prompt: the name, the time and the amounts, and in the goal "N% memory headroom", "N GB of memory
+free", "for NAME only", "at night only" and "protect NAME first". The same prompt gets the same noise.
 """
 
 import json
@@ -40,18 +41,34 @@ def edge_merit(ratios, memory_headroom):
     return 95 * math.exp(-sum(miss if miss > 0 else -2 * miss for miss in misses))
 
 
-def slicing_merit(used, idle, lost):
-    return 95 * math.exp(-(3 * lost + 0.5 * idle) / (used + lost + 4))
+def reserve_merit(ratios, spare_gb, reserve_gb):
+    """A fixed reserve of memory, whatever the need: a miss by the whole reserve costs as a 50% miss of CPU does."""
+    return edge_merit([ratios[0], 1, ratios[2]], 0) * math.exp(-0.5 * abs(spare_gb / reserve_gb - 1))
+
+
+def slicing_merit(used, idle, lost, loss_cost=3):
+    return 95 * math.exp(-(loss_cost * lost + 0.5 * idle) / (used + lost + 4))
+
+
+def is_night(hour):
+    return not 6 <= hour < 22
 
 
 def merit(prompt):
+    name = "".join(re.findall(r'^(?:service|slice): "(.*)"$', prompt, re.MULTILINE))
+    named = re.search(r"for (\w+) only|[Pp]rotect (\w+) first", prompt)
+    in_time = "at night only" not in prompt or is_night(int(re.search(r"time of day: (\d+)", prompt)[1]))
+    applies = in_time and (not named or name in named.groups())
     if amounts := re.findall(r"needed ([\d.e+-]+), allocated ([\d.e+-]+)", prompt):
-        headroom = re.search(r"(\d+)% memory headroom", prompt)
         ratios = [float(allocated) / max(float(needed), 1e-9) for needed, allocated in amounts]
+        if applies and (reserve := re.search(r"([\d.]+) GB of memory free", prompt)):
+            gap, side = re.search(r"with (\S+) GB (\w+)", prompt).groups()
+            return reserve_merit(ratios, float(gap) * (1 if side == "spare" else -1), float(reserve[1]))
+        headroom = applies and re.search(r"(\d+)% memory headroom", prompt)
         return edge_merit(ratios, int(headroom[1]) / 100 if headroom else 0)
     found = re.search(r"used (\S+), idle (\S+)\npackets lost: (\S+)\n.*delay: (\S+)", prompt)
     used, idle, lost, late = map(float, found.groups())
-    return slicing_merit(used, idle, lost + late)
+    return slicing_merit(used, idle, lost + late, (10 if applies else 1) if named else 3)
 
 
 class ScriptedJudge:

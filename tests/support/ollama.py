@@ -39,10 +39,14 @@ class Ollama:
             "OLLAMA_NO_CLOUD": "1",
         }
 
-    def create(self, name, modelfile):
+    def create(self, name, modelfile, *flags):
         (self.folder / "Modelfile").write_text(modelfile)
         subprocess.run(
-            [self.program, "create", name], cwd=self.folder, env=self.environment, check=True, capture_output=True
+            [self.program, "create", name, *flags],
+            cwd=self.folder,
+            env=self.environment,
+            check=True,
+            capture_output=True,
         )
 
     def listens(self):
@@ -51,7 +55,7 @@ class Ollama:
 
 
 @contextmanager
-def serving(program, folder, weights, name, threads=1):
+def serving(program, folder, weights, name, threads=1, quantize=""):
     """One thread by default: llama.cpp's threads spin for each other, which is very slow on a busy machine."""
     ollama = Ollama(program, folder)
     (folder / "weights").mkdir()
@@ -67,7 +71,7 @@ def serving(program, folder, weights, name, threads=1):
         while not ollama.listens():
             assert server.poll() is None and time.monotonic() < deadline, (folder / "ollama.log").read_text()
             time.sleep(0.1)
-        ollama.create(name, f"{MODELFILE}PARAMETER num_thread {threads}\n")
+        ollama.create(name, f"{MODELFILE}PARAMETER num_thread {threads}\n", *["--quantize", quantize] * bool(quantize))
         yield ollama
     finally:
         # The group is the one that this server leads, with the runner that it started.

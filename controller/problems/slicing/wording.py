@@ -3,12 +3,29 @@
 import numpy as np
 
 from slotwise.controller.core.messages import Floats
+from slotwise.controller.problems.slicing.spec import SlicingSpec
 
 TASK = (
     "A radio link divides its blocks among slices of traffic in each slot, and a block carries one packet. A slice "
     "that gets too few blocks loses or delays packets, and a block that it leaves idle is kept from the others."
 )
 GOAL = "Lose and delay no packets, above all in slices of high weight, and leave few blocks idle."
+RESOURCES: tuple[str, ...] = ("blocks",)
+
+# Blocks are whole, so a smaller need can't be served in enough different ways.
+LEAST_DUE_BLOCKS = 4
+
+
+def sla(spec: SlicingSpec, index: int) -> str:
+    part = spec.slices[index]
+    terms = [f"at least {part.min_blocks} blocks in each slot"] if part.min_blocks else []
+    if part.grace_slots is not None:
+        terms.append(f"packets wait at most {1e3 * spec.slot_seconds * part.grace_slots:.4g} ms")
+    return ", ".join(terms)
+
+
+def sizes(spec: SlicingSpec, index: int) -> list[float]:
+    return []
 
 
 def describe(outcome: Floats) -> str:
@@ -42,9 +59,18 @@ def features(outcomes: Floats) -> list[Floats]:
     ]
 
 
-def probe(rng: np.random.Generator) -> list[Floats]:
+def amounts(outcomes: Floats) -> tuple[Floats, Floats]:
+    """The need is what was sent, and what was lost or late for want of blocks."""
+    return outcomes[..., 1:2], outcomes[..., 2:5].sum(axis=-1, keepdims=True)
+
+
+def example(rng: np.random.Generator) -> list[float]:
     due, weight = int(rng.integers(6, 25)), int(rng.integers(1, 5))
-    return [
-        np.array([weight, granted, min(granted, due), 0, max(due - granted, 0), 0, 0, weight, weight, 0], np.float32)
-        for granted in (due, due // 4, due * int(rng.integers(5, 9)), 2 * due)
-    ]
+    return [weight, due, due, 0, 0, 0, 0, weight, weight, 0]
+
+
+def serve(outcome: Floats, multiples: Floats) -> Floats:
+    served, due = outcome.copy(), max(round(amounts(outcome)[1].item()), LEAST_DUE_BLOCKS)
+    granted = round(multiples.item() * due)
+    served[1:5] = granted, min(granted, due), 0, max(due - granted, 0)
+    return served
