@@ -57,6 +57,13 @@ def read_archive(path: Path) -> Archive:
         raise DamagedError(f"{path} is damaged, or is not Slotwise's: {error}") from None
 
 
+def format_of(path: Path) -> int:
+    """From the header alone. A file whose header is damaged counts as of this release's format."""
+    with suppress(SafetensorError, KeyError, ValueError, TypeError), safe_open(path, "numpy") as file:
+        return int(file.metadata()["format"])
+    return FORMAT
+
+
 def _checksum(header: dict[str, str], arrays: Arrays) -> str:
     digest = hashlib.sha256(json.dumps(header, sort_keys=True).encode())
     for name, array in sorted(arrays.items()):

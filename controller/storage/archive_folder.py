@@ -10,9 +10,11 @@ from typing import TypeVar
 from slotwise.controller.errors import InputError
 from slotwise.controller.logs import log
 from slotwise.controller.storage.archive import (
+    FORMAT,
     Archive,
     DamagedError,
     NewerError,
+    format_of,
     read_archive,
     sync_folder,
     write_atomically,
@@ -59,8 +61,11 @@ class ArchiveFolder:
         if number in numbers:
             return
         write_atomically(self.path(number), archive.encode())
-        for old in sorted([*numbers, number])[: -self._keep]:
-            if self._read(old):
+        numbers = sorted([*numbers, number])
+        for old, following in zip(numbers[: -self._keep], numbers[1:]):
+            # The last of an earlier format stays: it may hold what no migration carries, and its release can read it.
+            last_of_its_format = format_of(self.path(old)) < min(format_of(self.path(following)), FORMAT)
+            if not last_of_its_format and self._read(old):
                 self.path(old).unlink()
 
     def _make_folder(self, folder: Path) -> None:

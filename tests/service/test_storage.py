@@ -98,6 +98,17 @@ def test_a_checkpoint_from_a_newer_release_is_never_overwritten(tmp_path, monkey
         read_policy(kept.path(2))
 
 
+def test_the_last_checkpoint_of_an_earlier_format_is_never_pruned(tmp_path, monkeypatch):
+    kept = ArchiveFolder(tmp_path, keep=2)
+    with monkeypatch.context() as patch:
+        patch.setattr(archives, "FORMAT", 1)
+        kept.add(numbered(1))
+        kept.add(numbered(2))
+    for number in range(3, 9):
+        kept.add(numbered(number))
+    assert kept.numbers() == [2, 7, 8]
+
+
 def test_a_checkpoint_that_does_not_fit_is_never_overwritten(tmp_path):
     policy = hosted(tmp_path)
     learn(policy)
