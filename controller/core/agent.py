@@ -54,7 +54,7 @@ class Agent:
         layout = self.layout
         self.shape: tuple[int, ...] = (plain, layout.action, layout.units, layout.outcome, plain + space.hindsight)
         self._extended = bool(extras.columns)
-        self._on_policy = on_policy
+        self.on_policy = on_policy
 
     def act(self, observation: Any, blocks: int, explore: bool) -> Proposal[Any]:
         inputs = self.prepare(observation, blocks)
@@ -80,7 +80,7 @@ class Agent:
                     row += self.extras.outcome(step.after.features, of, step.decision.apply_slot)
             row += self._extend(next_features, step.after, unit)
             row += hindsight
-            if self._on_policy:
+            if self.on_policy:
                 row.append(step.decision.policy_version % EXACT)
             rows.append(row)
         return rows

@@ -90,6 +90,7 @@ class Cell:
 
         self._shadow_policy = shadow_policy
         self._agent = policy if isinstance(policy, Agent) and type(policy).act is Agent.act else None
+        self._practises = bool(getattr(policy, "on_policy", False))
         self._policy_source = Source.RULE if policy_name == "rule" else Source.POLICY
         self._monitored = monitored
         self._protected = monitored or policy_name == "rule"
@@ -182,14 +183,10 @@ class Cell:
             if applied != decided:
                 self.overridden += 1
                 counts = credible and all(map(_near, applied, decided))
-            if self.learning is not None and answered.observation is not None:
-                memo = answered.asked.memo if answered.asked and credible and self.mode is not Mode.FROZEN else None
-                followed = counts and answered.decision.source is Source.POLICY
-                step = Step(answered.observation, answered.decision, memo, observation, followed)
-                try:
-                    self.experience.add(self.policy, step)
-                except Exception as error:
-                    self._note_failure(error)
+            if credible and (answered.policy_leads or not self._practises):
+                self._add_step(answered, observation, counts and answered.decision.source is Source.POLICY)
+            elif not credible:
+                self.experience.interrupt()
         safety, leads, is_rule = self.safety, turn.policy_leads, getattr(self.policy, "is_rule", False)
         if is_rule or not leads:
             safety.note_rule(observation.qos_lost)
@@ -261,11 +258,28 @@ class Cell:
             return Proposal(feasible, asked.memo, asked.needed), self._policy_source
         return Proposal(feasible, asked.memo), Source.GUARD
 
-    def _act_in_twin(self, follower: AnyProblem, observation: Any, by_rule: bool) -> Any:
-        proposal = (
-            None if by_rule else self._propose(self._shadow_policy, Turn(None, observation, NO_BUDGET, True), False)[0]
-        )
-        return follower.commit(observation, proposal or follower.rule(observation, self._blocks), NO_BUDGET, True)[0]
+    def _add_step(self, answered: Turn, after: Any, followed: bool) -> None:
+        if self.learning is not None and answered.observation is not None:
+            memo = answered.asked.memo if answered.asked and self.mode is not Mode.FROZEN else None
+            try:
+                self.experience.add(self.policy, Step(answered.observation, answered.decision, memo, after, followed))
+            except Exception as error:
+                self._note_failure(error)
+
+    def _act_in_twin(self, follower: AnyProblem, observation: Any, by_rule: bool, turns: list[Any]) -> Any:
+        """An on-policy method learns nothing from the rule's decisions, so meanwhile it learns from its own, here."""
+        turn, practises = Turn(None, observation, NO_BUDGET, True), self._practises and not by_rule
+        explore = practises and self.mode is not Mode.FROZEN
+        proposal = None if by_rule else self._propose(self._shadow_policy, turn, explore)[0]
+        proposal = proposal or follower.rule(observation, self._blocks)
+        allocation = follower.commit(observation, proposal, NO_BUDGET, True)[0]
+        if practises:
+            slot = self._sequence.ahead(1 + self._delay)
+            turn.decision = Decision(slot, slot, VALID_SLOTS, Source.POLICY, self.policy_version, allocation, 0)
+            turns.append(turn)
+            if len(turns) > self._delay + 1:
+                self._add_step(turns.pop(0), observation, True)
+        return allocation
 
     def _note_failure(self, error: Exception) -> None:
         self.policy_failures += 1

@@ -9,8 +9,9 @@ from typing import Any, Final
 
 from slotwise.controller.core.problem import AnyProblem
 
-# From the twin's problem and observation, and whether the rule is to act, to an allocation.
-Actor = Callable[[AnyProblem, Any, bool], Any]
+# Takes the twin's problem and observation, whether the rule is to act, and a list in which to keep what it likes for
+# the life of this twin. Returns the allocation.
+Actor = Callable[[AnyProblem, Any, bool, list[Any]], Any]
 
 # The policy is worse when it loses this much more than the rule...
 TOLERANCE: Final = 0.02
@@ -55,13 +56,14 @@ class Counterfactual:
         self._twin = twin
         self._follower = follower
         self._due = list(due)
+        self._kept: list[Any] = []
 
     def step(self, slot: int, real: Any, actor: Actor) -> float:
         """Returns the QoS that the twin lost in the reported slot."""
         modelled = self._follower.observe(self._twin.step(slot, real, self._due.pop(0)), self._due, True)
         if features := getattr(real, "features", None):
             modelled.features = features
-        self._due.append(actor(self._follower, modelled, self.runs_rule))
+        self._due.append(actor(self._follower, modelled, self.runs_rule, self._kept))
         return float(modelled.qos_lost)
 
 

@@ -122,6 +122,8 @@ class Learner:
         return without_context
 
     def _publish(self, arrays: Arrays) -> Weights:
+        if self._on_policy:
+            self.replay.drain()
         self.version += 1
         self._last_good = arrays
         return self.weights()

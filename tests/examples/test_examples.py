@@ -8,18 +8,11 @@ from pathlib import Path
 
 import pytest
 
+from support.examples import EXAMPLES, install, run
 from support.needs import ROOT, need, program
 from support.service import launch
 
-EXAMPLES = ROOT / "examples"
 SLOTWISE = (sys.executable, "-m", "slotwise.cli")
-
-
-def run(*command, **variables):
-    environment = os.environ | {"OMP_NUM_THREADS": "1"} | variables
-    ended = subprocess.run([*map(str, command)], capture_output=True, text=True, env=environment)
-    assert ended.returncode == 0, ended.stderr
-    return ended.stdout
 
 
 @pytest.fixture(scope="module")
@@ -63,13 +56,6 @@ def test_the_grpcurl_calls_get_a_decision_for_the_slice_with_the_backlog(service
 def test_the_embedded_example_learns_without_importing_grpc():
     script = f"import runpy, sys; runpy.run_path({str(EXAMPLES / 'embedded.py')!r}); assert 'grpc' not in sys.modules"
     assert int(re.match(r"policy version (\d+)", run(sys.executable, "-c", script))[1]) > 0
-
-
-def install(example, folder):
-    """As a package outside the tree. Returns the variables under which it is found."""
-    source, target = shutil.copytree(EXAMPLES / example, folder / "source"), folder / "target"
-    run(sys.executable, "-m", "pip", "install", "--no-index", "--no-build-isolation", "--target", target, source)
-    return {"PYTHONPATH": str(target)}
 
 
 def test_a_third_party_problem_runs_and_is_compared(tmp_path):

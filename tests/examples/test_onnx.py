@@ -55,10 +55,10 @@ def test_a_trained_model_gives_the_same_actions_over_grpc_as_in_gymnasium(
 ):
     torch.set_num_threads(1)
     env = gymnasium.make(f"slotwise.simulator.gym:{problem}-v0", scenario=scenario, actions=actions).unwrapped
+    # PPO's own initialisation gives every slice the same claim.
+    network = {"net_arch": [16]} | ({"ortho_init": False} if algorithm is PPO else {})
     more = {"n_steps": 128, "n_epochs": 2} if algorithm is PPO else {"buffer_size": 1000, "train_freq": 4}
-    model = algorithm("MlpPolicy", env, learning_rate=0.001, policy_kwargs={"net_arch": [16]}, seed=1, **more).learn(
-        300
-    )
+    model = algorithm("MlpPolicy", env, learning_rate=0.001, policy_kwargs=network, seed=1, **more).learn(300)
     path = export(Deterministic(model.policy), *env.observation_space.shape, tmp_path / "model.onnx")
 
     inputs, applied = env.reset(seed=5)[0], deque()
