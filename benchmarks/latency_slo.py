@@ -14,6 +14,7 @@ import math
 import sys
 from collections import deque
 from contextlib import ExitStack, contextmanager
+from itertools import cycle
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from time import monotonic
@@ -30,7 +31,7 @@ from support.kernel import own_cgroups, running_in
 from support.service import eventually
 
 SLO_SECONDS, QUANTILE, WINDOW_SECONDS, KEPT_SHARE = 0.1, 0.99, 2, 0.99
-PERIOD_SECONDS, SLOT_SECONDS, WARM_UP_SECONDS, CYCLE_SECONDS = 0.1, 0.5, 30, 60
+PERIOD_SECONDS, SLOT_SECONDS, WARM_UP_SECONDS, CYCLE_SECONDS = 0.1, 0.5, 60, 60
 WORK_SECONDS = 0.0004
 LEAST_CORES, MOST_CORES = 0.01, 1.0
 # The candidates that run, as multiples of the least limit, and of the least headroom, that the model allows.
@@ -55,13 +56,18 @@ server.handle_request()
 
 
 def arrivals(seconds, seed):
-    """Poisson. The rate goes round between 32 and 168 a second, times a level that jumps about every 10 s."""
+    """Poisson times, and each slot's rate. It goes round between 32 and 168 a second, times a level that jumps."""
     rng, most = np.random.default_rng(seed), 168 * 1.3
     jumps = np.cumsum(rng.exponential(10, seconds))
     times = np.sort(rng.uniform(0, seconds, rng.poisson(most * seconds)))
-    levels = rng.uniform(0.7, 1.3, seconds + 1)[np.searchsorted(jumps, times)]
-    rates = (100 - 68 * np.cos(2 * np.pi * times / CYCLE_SECONDS)) * levels
-    return times[rng.uniform(0, most, len(times)) < rates]
+    levels = rng.uniform(0.7, 1.3, seconds + 1)
+
+    def rate(at):
+        return (100 - 68 * np.cos(2 * np.pi * at / CYCLE_SECONDS)) * levels[np.searchsorted(jumps, at)]
+
+    return times[rng.uniform(0, most, len(times)) < rate(times)], rate(
+        np.arange(SLOT_SECONDS / 2, seconds, SLOT_SECONDS)
+    )
 
 
 def entered_at(times, seconds, start):
@@ -93,6 +99,14 @@ class Fixed:
         self.name, self.cores = f"fixed {cores:.3f}", lambda _: cores
 
 
+class Clairvoyant:
+    """It is told the true rate of the coming slot, so it shows how much any forecast could gain."""
+
+    def __init__(self, mean_cores, headroom_cores):
+        coming = cycle(np.roll(mean_cores, -1).tolist())
+        self.cores = lambda _: next(coming) + headroom_cores
+
+
 def modelled(scaler, times, seconds, work):
     """The mean cores that a scaler takes in the model, or infinity if it does not keep the SLO."""
     periods_a_slot = round(SLOT_SECONDS / PERIOD_SECONDS)
@@ -112,16 +126,21 @@ def modelled(scaler, times, seconds, work):
     return np.mean(scored) if windows_kept(times, latencies, seconds) >= KEPT_SHARE else math.inf
 
 
-def baselines(times, seconds, work):
+def baselines(times, rates, seconds, work):
+    """The candidates, and the least cores that each kind takes in the model."""
+
     def cheapest(make):
         tried = ((modelled(make(size), times, seconds, work), size) for size in 1.04 ** np.arange(60))
         return next((each for each in tried if each[0] < math.inf), (math.inf, 1.0))
 
-    _, size = cheapest(lambda size: Fixed(0.04 * size))
-    scalers = [Fixed(0.04 * size * factor) for factor in LIMITS]
+    least = {"clairvoyant": cheapest(lambda size: Clairvoyant(rates * work, 0.008 * size))[0]}
+    least["fixed"], _ = cheapest(lambda size: Fixed(0.04 * size))
     spans = (0.5, 1, 2, 3, 5, 10, 20)
-    _, size, span = min((*cheapest(lambda size, span=span: Threshold(1 / size, span)), span) for span in spans)
-    return scalers + [Threshold(1 / (1 + (size - 1) * factor), span) for factor in HEADROOMS]
+    least["threshold"], size, span = min(
+        (*cheapest(lambda size, span=span: Threshold(1 / size, span)), span) for span in spans
+    )
+    scalers = [Fixed(least["fixed"] * factor) for factor in LIMITS]
+    return scalers + [Threshold(1 / (1 + (size - 1) * factor), span) for factor in HEADROOMS], least
 
 
 async def send(port, times, began, observe):
@@ -202,9 +221,10 @@ def bridge_file(root, cgroup, arm, exporter):
 
 
 def measure(seconds, seed):
-    times, work = arrivals(seconds, seed), request_cpu_seconds()
+    (times, rates), work = arrivals(seconds, seed), request_cpu_seconds()
+    candidates, least = baselines(entered_at(times, seconds, 0), rates, seconds, work)
     scalers = {"default": None, "rule": None, "no limit": Fixed(MOST_CORES)}
-    scalers |= {each.name: each for each in baselines(entered_at(times, seconds, 0), seconds, work)}
+    scalers |= {each.name: each for each in candidates}
     registry, buckets = CollectorRegistry(), (0.005, 0.01, 0.025, 0.05, 0.075, 0.1, 0.15, 0.25, 0.5, 1)
     histogram = Histogram("request_seconds", "As the client sees it.", ["arm"], registry=registry, buckets=buckets)
     with TemporaryDirectory() as folder, ExitStack() as stack:
@@ -229,7 +249,12 @@ def measure(seconds, seed):
         arms = dict(zip(scalers, asyncio.run(run_all())))
         for name, bridge in zip(arms, bridges):
             arms[name]["fallback_slots"] = bridge.stop()["fallback_slots"]
-    return {"request_cpu_seconds": work, "arms": arms, **{kind: tuned(arms, kind) for kind in ("fixed", "threshold")}}
+    return {
+        "request_cpu_seconds": work,
+        "modelled_cores": least,
+        "arms": arms,
+        **{kind: tuned(arms, kind) for kind in ("fixed", "threshold")},
+    }
 
 
 def tuned(arms, kind):
