@@ -4,6 +4,7 @@ import hashlib
 import json
 import time
 from collections.abc import Callable
+from itertools import pairwise
 from pathlib import Path
 from typing import TypeVar
 
@@ -62,7 +63,7 @@ class ArchiveFolder:
             return
         write_atomically(self.path(number), archive.encode())
         numbers = sorted([*numbers, number])
-        for old, following in zip(numbers[: -self._keep], numbers[1:]):
+        for old, following in list(pairwise(numbers))[: max(len(numbers) - self._keep, 0)]:
             # The last of an earlier format stays: it may hold what no migration carries, and its release can read it.
             last_of_its_format = format_of(self.path(old)) < min(format_of(self.path(following)), FORMAT)
             if not last_of_its_format and self._read(old):
