@@ -13,10 +13,10 @@ from pathlib import Path
 from slotwise.controller.settings.backends import Backends
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
-from support.intents import INTENT, RESERVE_GB, SCENARIOS, run_edge, run_slices
+from support.intents import INTENT, RESERVE_GB, SCENARIOS, run_edge, run_quotas, run_slices
 from support.judge import ScriptedJudge
 
-NODE, LINK = SCENARIOS / "node.toml", SCENARIOS / "link.toml"
+NODE, LINK, CELL = (SCENARIOS / f"{name}.toml" for name in ("node", "link", "cell"))
 # The intent, then how and where it is run, and for how many slots.
 CASES = {
     "headroom": (INTENT, run_edge, "edge-paper", 20_000),
@@ -25,6 +25,8 @@ CASES = {
     "night": ("30% memory headroom at night only", run_edge, NODE, 8640),
     "voice": ("Protect voice first", run_slices, LINK, 60_000),
     "video": ("Protect video first", run_slices, LINK, 60_000),
+    "voice-quota": ("Protect voice first", run_quotas, CELL, 10_000),
+    "video-quota": ("Protect video first", run_quotas, CELL, 10_000),
 }
 
 

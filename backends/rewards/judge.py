@@ -71,6 +71,9 @@ class Judge:
         # The newest scores for the operator's goal, by the bytes of their row, and those that await a check.
         self.labels: dict[bytes, float] = {}
         self._unvouched: list[tuple[bytes, list[tuple[int, float]]]] = []
+        # Labels whose check was neither passed nor failed. They are used, but by this process alone.
+        self._doubtful: set[bytes] = set()
+        self._test_labels: list[tuple[bytes, float]] = []
         self._settings = settings
         self._prompt = Prompt(questions.wording, settings.llm_prompt, settings.intent)
         self._plain_prompt = Prompt(questions.wording)
@@ -79,6 +82,7 @@ class Judge:
         # The units that the intent names, and the two that made-up outcomes are said to be of.
         self.named: Sequence[Unit] = ()
         self._subjects: deque[Unit] = deque()
+        self._unnamed = ""
         self._rng = np.random.default_rng(0)
         self._pairs: deque[Pair] = deque(maxlen=WINDOW_PAIRS)
         self._test_pairs = 2 * TEST_PROBES
@@ -94,7 +98,7 @@ class Judge:
             first = (named or units)[0]
             others = [unit for unit in units if unit not in named] or [first._replace(name="another")]
             self._subjects, self.named = deque([first, others[-1]]), named
-            self._unnamed = others[-1]
+            self._unnamed = others[-1].name
 
     async def scores(self, questions: Iterable[Question], reuse_before: float = math.inf) -> list[float | None]:
         """From 0 to 1, or None where there is no label to be had. Labels stored before that time save a call."""
@@ -132,12 +136,10 @@ class Judge:
             del self.labels[next(iter(self.labels))]
 
     def vouched(self) -> dict[bytes, float]:
-        before = list(self._unvouched)
-        labels = dict(self.labels)
         # The other thread may add or settle labels meanwhile.
-        for row, _ in before + self._unvouched:
-            labels.pop(row, None)
-        return labels
+        before, labels = list(self._unvouched), dict(self.labels)
+        left_out = {row for row, _ in before + self._unvouched} | self._doubtful
+        return {row: score for row, score in labels.items() if row not in left_out}
 
     async def _score(self, question: Question, reuse_before: float) -> float | None:
         asker, text, row = self.asker, self.questions.text(question), question.row.tobytes()
@@ -177,7 +179,7 @@ class Judge:
         pairs, named = self._test_pairs, self.named
         least, began = self._settings.llm_min_agreement, time.monotonic()
         self._pairs.clear()
-        self._test_labels: list[tuple[bytes, float]] = []
+        self._test_labels.clear()
         while len(self._pairs) < pairs:
             await self._probe()
             misses = sum(not pair.agrees for pair in self._pairs)
@@ -189,7 +191,7 @@ class Judge:
         if self.has_own_goal and not await self._test_context(named) and least:
             self._refuse(
                 f"can't tell named {self.questions.unit}s apart: the intent names {named[0].name!r}, but the "
-                f"same outcomes score alike when they are {self._unnamed.name!r}'s. If they should, leave the name out"
+                f"same outcomes score alike when they are {self._unnamed!r}'s. If they should, leave the name out"
             )
             return
         log.info("judge_trusted", {"problem": self.asker.problem, "agreement": self.agreement})
@@ -209,7 +211,7 @@ class Judge:
             if not named:
                 return True
             for asked, scores in [(by_day, day_scores), (by_night, night_scores)]:
-                renamed = [question.recast(example.unit._replace(name=self._unnamed.name)) for question in asked]
+                renamed = [question.recast(example.unit._replace(name=self._unnamed)) for question in asked]
                 if await self._differ(asked, renamed, scores - await self._test_scores(renamed)):
                     return True
         return False
@@ -245,18 +247,15 @@ class Judge:
                 return
             if self.agreement < least:
                 break
-        self._settle(due, vouched=right - 2 * wrong >= VOUCHING_PAIRS)
         self._schedule_check()
         if self.agreement < least or right < least * (right + wrong):
             self._refuse_for_pairs("has stopped agreeing with outcomes of known order", least)
-
-    def _settle(self, count: int, *, vouched: bool) -> None:
-        """For the oldest labels that await a check. An operator who accepts any judge goes on learning from them."""
-        if count and (vouched or self._settings.llm_min_agreement):
-            self.store.settle([each for _, receipt in self._unvouched[:count] for each in receipt], vouched=vouched)
-            for row, _ in [] if vouched else self._unvouched[:count]:
-                self.labels.pop(row, None)
-        del self._unvouched[:count]
+            return
+        if right - 2 * wrong >= VOUCHING_PAIRS:
+            self.store.settle([each for _, receipt in self._unvouched[:due] for each in receipt], vouched=True)
+        elif least:
+            self._doubtful = (self._doubtful | {row for row, _ in self._unvouched[:due]}) & self.labels.keys()
+        del self._unvouched[:due]
 
     def _schedule_check(self) -> None:
         self._check_at_calls = self._calls + min(max(CHECK_CALLS, self._calls // 10), MOST_CHECK_CALLS)
@@ -330,7 +329,11 @@ class Judge:
     def _suspend(self, fault: str) -> None:
         """Whatever answers after this may be another model, which can't vouch for this one's labels."""
         self.fault, self.trusted = fault, False
-        self._settle(len(self._unvouched), vouched=False)
+        if self._unvouched:
+            self.store.settle([each for _, receipt in self._unvouched for each in receipt], vouched=False)
+        for row, _ in self._unvouched:
+            self.labels.pop(row, None)
+        self._unvouched = []
 
 
 def _label(question: Question, text: str, reply: Reply) -> Label:

@@ -70,7 +70,7 @@ class Questions:
         hours, minutes = divmod(int(row[HOUR] * 60 + 0.01) % 1440, 60)
         context = (
             f"{self.unit}: {quote(unit.name)}",
-            f"its SLA: {unit.sla or 'none stated'}",
+            *[f"its SLA: {unit.sla}"] * bool(unit.sla),
             f"time of day: {hours:02}:{minutes:02}",
             *(f"{quote(name)}: {value:.4g}" for name, value in zip(self._declared, row[self._end :])),
         )

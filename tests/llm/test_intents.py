@@ -2,15 +2,21 @@
 
 import json
 import re
+from contextlib import closing
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from slotwise.backends.rewards.label_store import read_labels
 from slotwise.backends.rewards.questions import Questions, Unit, named_in
 from slotwise.controller.errors import SlotwiseError
+from slotwise.controller.lockstep import Lockstep
 from slotwise.controller.problems.edge import wording
+from slotwise.controller.settings.backends import Backends
+from slotwise.simulator.scenario import load_scenario
 from support.judge import merit
 from support.rewards import LAYOUT, SERVICES, outcomes, rows
 from support.service import eventually
@@ -90,6 +96,20 @@ def test_a_judge_that_ignores_names_is_refused_only_if_the_intent_has_one(
     assert make_reward(scenario=scenario, intent="30% memory headroom").ready
 
 
+def test_the_prompt_has_the_name_the_sla_the_declared_features_and_the_time(judge, tmp_path):
+    world = load_scenario("slicing-paper").world(0)
+    spec = world.spec.model_copy(update={"unit_features": ("cqi",), "slot_seconds": 60.0})
+    backends = Backends(policy="dqn-paper", plane="out-of-band", reward="llm-direct", llm_url=judge.url)
+    with closing(Lockstep(spec, backends.model_copy(update={"state_dir": tmp_path}))) as driver:
+        for slot in range(64):
+            driver.decide(replace(world.step(slot, [7, 8], 0), features={"cqi": [3, 7]}))
+    label = read_labels(tmp_path, None, 'sample slice: "interactive"', 1)[0]
+    assert (label["cell"], label["unit"]) == (spec.cell_id, "interactive") and label["vouched"]
+    _, sla, time, cqi, *_ = label["question"].splitlines()
+    assert sla.startswith("its SLA: packets wait at most") and cqi == '"cqi": 7'
+    assert time == "time of day: {:02}:{:02}".format(*divmod(label["slot"], 60))
+
+
 def test_a_judge_is_not_refused_for_letting_a_named_service_starve(judge, make_reward):
     judge.merit = lambda prompt: 70 if "may starve" in prompt and 'service: "batch"' in prompt else merit(prompt)
     assert make_reward(scenario="edge-rightsizing", intent="batch may starve").ready
@@ -115,6 +135,6 @@ def test_a_name_counts_only_as_a_word_of_its_own(intent, named):
 def test_a_name_stays_one_quoted_line(name):
     questions = Questions(wording, "service", ())
     text = questions.text(questions.example(Unit("", name, "", (1, 1, 1)), np.random.default_rng(0)))
-    first, _, time, *_ = text.splitlines()
+    first, time, *_ = text.splitlines()
     assert json.loads(first.removeprefix("service: ")).replace(" ", "") == name.replace(" ", "")
     assert time == "time of day: 14:00" and "<|im_end|>" not in text and "\x1a" not in text

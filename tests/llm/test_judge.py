@@ -14,13 +14,16 @@ from slotwise.cli.settings import load_settings
 from slotwise.controller.errors import InputError, SlotwiseError
 from slotwise.controller.problems.edge import wording
 from slotwise.controller.settings.backends import Backends
+from support.intents import SCENARIOS
 from support.judge import merit
 from support.rewards import LAYOUT, rows
 
-both_problems = pytest.mark.parametrize("scenario", ["edge-paper", "slicing-paper"])
+every_problem = pytest.mark.parametrize(
+    "scenario", ["edge-paper", "slicing-paper", str(SCENARIOS / "cell.toml")], ids=lambda name: name[-9:]
+)
 
 
-@both_problems
+@every_problem
 @pytest.mark.parametrize("behaviour", ["constant", "inverted", "random", "cut-off"])
 def test_a_bad_judge_is_refused_before_the_whole_test_is_paid_for(behaviour, scenario, judge, make_reward):
     judge.behaviour = behaviour
@@ -36,7 +39,7 @@ def test_a_judge_that_is_blind_to_waste_is_refused(judge, make_reward):
         make_reward()
 
 
-@both_problems
+@every_problem
 def test_a_good_but_noisy_judge_is_trusted(scenario, judge, make_reward):
     judge.noise = 12
     figures = make_reward("llm", scenario).figures()
@@ -122,6 +125,17 @@ def test_labels_are_neither_reused_nor_checkpointed_until_a_check_has_vouched_fo
     later = make_reward("llm")
     later.label(rows(64), LAYOUT)
     assert later.figures()["llm_store_hits_total"] == asked == len(first.state()["labels"]) - before > 0
+
+
+def test_a_check_that_proves_nothing_leaves_its_labels_in_use_but_not_vouched_for(judge, make_reward, tmp_path):
+    reward = make_reward("llm", llm_min_agreement=0.5)
+    reward.label(rows(64), LAYOUT)
+    kept = len(reward.state()["labels"])
+    judge.merit, judge.noise = lambda prompt: 10 if re.search(r"which is \d\d% of", prompt) else 90, 0
+    reward.close()
+    labels = read_labels(tmp_path, None, "sample", 100)
+    assert not reward.fault and len(reward.state()["labels"]) == kept
+    assert len(labels) == 24 and not any(label["vouched"] for label in labels)
 
 
 def test_a_useless_judge_that_the_operator_accepted_leaves_nothing_for_later_runs(judge, make_reward):

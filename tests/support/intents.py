@@ -34,13 +34,13 @@ class Watched(Lockstep):
 def run(scenario, backends, slots):
     world = load_scenario(str(scenario)).world(backends.seed)
     with closing(Watched(world.spec, backends, slots // 4)) as driver:
-        simulate(world, driver, slots)
-    return world.spec, driver
+        result = simulate(world, driver, slots)
+    return world.spec, driver, result.tail
 
 
 def run_edge(scenario, backends, slots):
     """Exploration is included. The scores are the scripted judge's, without its noise."""
-    spec, driver = run(scenario, backends, slots)
+    spec, driver, _ = run(scenario, backends, slots)
     applied, demand = (np.dstack([driver.column(f"{kind}_{x}") for x in QUANTITIES]) for kind in ("applied", "demand"))
     need = np.maximum(demand, [service.least for service in spec.services])
     ratios, spare_gb = applied / need, (applied - need)[..., 1] / 1e9
@@ -62,6 +62,13 @@ def run_edge(scenario, backends, slots):
 
 def run_slices(scenario, backends, slots):
     """Each slice's share of its traffic that was lost."""
-    spec, driver = run(scenario, backends, slots)
+    spec, driver, _ = run(scenario, backends, slots)
     lost, served = (driver.column(name).sum(axis=0) for name in ("lost_bytes", "served_bytes"))
     return {"lost": dict(zip(spec.unit_names, lost / (lost + served))), "fallbacks": driver.counts()["fallbacks"]}
+
+
+def run_quotas(scenario, backends, slots):
+    """Each slice's share of SLA windows that were missed."""
+    _, driver, tail = run(scenario, backends, slots)
+    missed = {name: figures["sla_violations"] for name, figures in tail["slices"].items()}
+    return {"missed": missed, "fallbacks": driver.counts()["fallbacks"]}

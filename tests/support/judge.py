@@ -46,7 +46,7 @@ def reserve_merit(ratios, spare_gb, reserve_gb):
     return edge_merit([ratios[0], 1, ratios[2]], 0) * math.exp(-0.5 * abs(spare_gb / reserve_gb - 1))
 
 
-def slicing_merit(used, idle, lost, loss_cost=3):
+def slicing_merit(used, idle, lost, loss_cost):
     return 95 * math.exp(-(loss_cost * lost + 0.5 * idle) / (used + lost + 4))
 
 
@@ -66,9 +66,13 @@ def merit(prompt):
             return reserve_merit(ratios, float(gap) * (1 if side == "spare" else -1), float(reserve[1]))
         headroom = applies and re.search(r"(\d+)% memory headroom", prompt)
         return edge_merit(ratios, int(headroom[1]) / 100 if headroom else 0)
+    loss_cost = (10 if applies else 1) if named else 3
+    if shares := re.search(r"needed (\S+), guaranteed ([\d.e+-]+)", prompt):
+        excess = max(float(shares[2]) - float(shares[1]), 0) / 100
+        return 95 * math.exp(-0.2 * loss_cost * ("SLA was missed" in prompt) - excess)
     found = re.search(r"used (\S+), idle (\S+)\npackets lost: (\S+)\n.*delay: (\S+)", prompt)
     used, idle, lost, late = map(float, found.groups())
-    return slicing_merit(used, idle, lost + late, (10 if applies else 1) if named else 3)
+    return slicing_merit(used, idle, lost + late, loss_cost)
 
 
 class ScriptedJudge:

@@ -29,6 +29,8 @@ def sla(spec: EdgeSpec, index: int) -> str:
         terms.append(f"a data rate of {service.min_rate_bps / 1e6:.3g} Mbit/s")
     if service.max_latency_seconds:
         terms.append(f"latency within {service.max_latency_seconds:.3g} s")
+    if service.latency_slo_seconds:
+        terms.append(f"requests answered within {service.latency_slo_seconds:.3g} s")
     return ", ".join(terms)
 
 

@@ -15,6 +15,7 @@ QUOTA = ProblemType(
     encodings={name: f"{HERE}.encodings:{name.title()}" for name in ("shares", "bids", "levels")},
     default_scenario="quota-sla",
     episode_slots=3000,
+    wording=f"{HERE}.wording",
     diagnose=f"{HERE}.diagnosis:diagnose",
     results={
         "sla_violations": "weighted share of SLA windows missed",
