@@ -11,6 +11,8 @@ from slotwise.controller.core.messages import Decision, Source
 from slotwise.controller.core.spec import CellSpec
 
 RULE, POLICY, FEASIBLE, DECIDED = "rule", "policy", "within limits", "decided"
+# By the last word of a column's name.
+UNITS = {"bytes": "B", "bps": "bit/s", "mbps": "Mbit/s", "ms": "ms", "seconds": "s", "slots": "slots", "cores": "cores"}
 
 
 def explain(cell: Cell) -> dict[str, Any] | None:
@@ -29,14 +31,14 @@ def explain(cell: Cell) -> dict[str, Any] | None:
         change = _change(cell.spec, steps[RULE], steps[POLICY])
         agreed = "The policy is the rule." if cell.policy_name == "rule" else f"{name} agreed with the rule."
         reasons = [f"{name} changed the rule's allocation: {change}." if change else agreed]
+        if change and cell.learning and cell.mode is Mode.ONLINE:
+            reasons.append("The cell is online, so that may be exploration.")
         if not turn.policy_leads:
             who = "The safety monitor had taken the cell from the policy" if decision.source is Source.GUARD else ""
             reasons.append(f"{who or 'The cell was in shadow mode'}, so the rule's allocation was used.")
         elif change := _change(cell.spec, steps[POLICY], turn.proposal.allocation):
             steps[FEASIBLE] = turn.proposal.allocation
             reasons.append(f"That broke the cell's capacity or a floor, so it was corrected: {change}.")
-        if turn.policy_leads and cell.learning and cell.mode is Mode.ONLINE:
-            reasons.append("The cell is online, so a change may be exploration.")
     change = _change(cell.spec, turn.proposal.allocation, decision.allocation)
     if blocks := decision.learning_blocks:
         took = f"The learning plane took {blocks} of the {cell.problem.capacity.blocks} blocks"
@@ -98,15 +100,17 @@ def in_units(column: str, value: float) -> str:
     """A value in the unit that its column's name ends with."""
     if column.endswith(("_share", "_ratio")):
         return f"{value:.1%}"
-    unit = {"bytes": "B", "bps": "bit/s"}.get(column.rpartition("_")[2])
-    if unit is None:
-        return f"{value:.4g}" if abs(value) < 1e4 else f"{value:,.0f}"
-    power = sum(abs(value) >= 1000**power for power in (1, 2, 3, 4))
-    return f"{value / 1000**power:.4g} {('', 'k', 'M', 'G', 'T')[power]}{unit}"
+    suffix = column.rpartition("_")[2]
+    if suffix in ("bytes", "bps"):
+        power = sum(abs(value) >= 1000**power for power in (1, 2, 3, 4))
+        return f"{value / 1000**power:.4g} {('', 'k', 'M', 'G', 'T')[power]}{UNITS[suffix]}"
+    number = f"{value:.4g}" if abs(value) < 1e4 else f"{value:,.0f}"
+    return f"{number} {UNITS[suffix]}" if suffix in UNITS else number
 
 
 def in_words(column: str) -> str:
-    return column.removesuffix("_bytes").removesuffix("_bps").replace("_", " ")
+    name, _, suffix = column.rpartition("_")
+    return (name if name and suffix in UNITS else column).replace("_", " ")
 
 
 def _change(spec: CellSpec, before: Any, after: Any, most: int = 6) -> str:

@@ -95,7 +95,7 @@ def test_asking_changes_no_later_decision(problem):
 
 def test_amounts_are_in_an_operators_units():
     values = {"memory_bytes": 2.5e9, "bandwidth_bps": 999, "min_share": 0.125, "cpu_cores": 1.23456}
-    assert [in_units(*each) for each in values.items()] == ["2.5 GB", "999 bit/s", "12.5%", "1.235"]
+    assert [in_units(*each) for each in values.items()] == ["2.5 GB", "999 bit/s", "12.5%", "1.235 cores"]
 
 
 def test_the_command_explains_a_running_cell_and_the_same_slot_from_its_log(start_service, tmp_path):  # noqa: F811
