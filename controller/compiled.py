@@ -14,7 +14,7 @@ from pathlib import Path
 
 PACKAGES = {
     "controller.core": ("agent", "cell", "columns", "experience", "messages", "safety", "sequence"),
-    "controller.problems.edge": ("forecast", "history", "losses", "node", "observation", "problem"),
+    "controller.problems.edge": ("forecast", "headroom", "history", "losses", "node", "observation", "problem", "slo"),
     "controller.problems.quota": (
         "cqi",
         "encodings",

@@ -44,7 +44,7 @@ class Sac:
         self.targets = TorchNetwork(critic_sizes, rng, copies=2)
         self.targets.flat.copy_(self.critics.flat)
         self.log_alpha = math.log(settings.first_alpha)
-        self.updates = 0
+        self.updates = self._critic_updates = 0
         self._actor_sizes, self._actions, self._seed = actor_sizes, actions, seed
         self._first_critics = self.critics.snapshot()
         self._published = self.actor.snapshot()
@@ -53,24 +53,29 @@ class Sac:
     def update(self, batches: Batches) -> float:
         settings, (count, rows, inputs) = self.settings, batches.observation.shape
         # One pass of the actor serves a batch's states and, after them, the next states.
-        both = np.concatenate([batches.observation, batches.follow_up[..., :inputs]], axis=1)
+        both = batches.observation
+        if settings.gamma:
+            both = np.concatenate([both, batches.follow_up[..., :inputs]], axis=1)
         rng = np.random.default_rng([self._seed, self.updates])
-        noises = rng.standard_normal((count, 2 * rows, self._actions), np.float32)
+        noises = rng.standard_normal((count, both.shape[1], self._actions), np.float32)
         rewards = batches.reward[..., None] * np.float32(settings.reward_scale)
         weights = batches.weight[..., None] / np.float32(rows)
-        for states, noise, action, reward, weight in zip(both, noises, batches.action, rewards, weights):
+        for states, noise, action, td_target, weight in zip(both, noises, batches.action, rewards, weights):
             alpha, sampled = math.exp(self.log_alpha), self._sample(states, noise)
-            next_q = self._q(self.targets, states[rows:], sampled.action[rows:])
-            next_value = np.minimum(*next_q) - alpha * sampled.log_prob[rows:].sum(axis=1, keepdims=True)
-            td_target = reward + settings.gamma * next_value
+            if settings.gamma:
+                next_q = self._q(self.targets, states[rows:], sampled.action[rows:])
+                next_value = np.minimum(*next_q) - alpha * sampled.log_prob[rows:].sum(axis=1, keepdims=True)
+                td_target = td_target + settings.gamma * next_value
             td_error = self._q(self.critics, states[:rows], action) - td_target
             self.critics.backward(torch.from_numpy(td_error * weight))
             self.critics.adam(settings.critic_learning_rate)
             self.targets.flat.lerp_(self.critics.flat, settings.tau)
+            self._critic_updates += 1
 
-            sampled = Sampled(*[part[:rows] for part in sampled])
-            self._step_actor(sampled, self._q_gradient(states[:rows], sampled.action), alpha, weight)
-            self._step_temperature(-float(sampled.log_prob.sum()) / sampled.log_prob.size)
+            if self._critic_updates > settings.critic_warmup_updates:
+                sampled = Sampled(*[part[:rows] for part in sampled])
+                self._step_actor(sampled, self._q_gradient(states[:rows], sampled.action), alpha, weight)
+                self._step_temperature(-float(sampled.log_prob.sum()) / sampled.log_prob.size)
             self.updates += 1
             if self.updates % settings.publish_every_updates == 0:
                 self._published = self.actor.snapshot()
@@ -88,7 +93,7 @@ class Sac:
     def _q(self, critics: TorchNetwork, states: Floats, actions: Floats) -> Floats:
         """[critic, row, 1]"""
         inputs = np.empty((2, len(states), states.shape[1] + self._actions), np.float32)
-        inputs[..., : -self._actions], inputs[..., -self._actions :] = states, actions
+        inputs[..., : -self._actions], inputs[..., -self._actions :] = states, actions * self.settings.action_scale
         q: Floats = critics(torch.from_numpy(inputs)).numpy()
         return q
 
@@ -99,7 +104,7 @@ class Sac:
         lesser[0] = q[0] <= q[1]
         lesser[1] = 1 - lesser[0]
         first, second = self.critics.input_gradient(torch.from_numpy(lesser)).numpy()[..., -self._actions :]
-        gradient: Floats = first + second
+        gradient: Floats = (first + second) * self.settings.action_scale
         return gradient
 
     def _step_actor(self, sampled: Sampled, q_gradient: Floats, alpha: float, weight: Floats) -> None:
@@ -128,6 +133,7 @@ class Sac:
         if not (self.critics.flat.isfinite().all() and self.targets.flat.isfinite().all()):
             self.critics.adopt(self._first_critics)
             self.targets.adopt(self._first_critics)
+            self._critic_updates = 0
 
     def state(self) -> Arrays:
         return {
@@ -135,7 +141,7 @@ class Sac:
             **self.critics.state("critics"),
             "targets": self.targets.snapshot(),
             "published": self._published.copy(),
-            "progress": np.array([self.updates, self.log_alpha]),
+            "progress": np.array([self.updates, self.log_alpha, self._critic_updates]),
         }
 
     def restore(self, state: Arrays) -> None:
@@ -143,4 +149,6 @@ class Sac:
         self.actor.restore(state, "actor")
         self.critics.restore(state, "critics")
         self.targets.adopt(state["targets"])
-        self.updates, self.log_alpha = int(state["progress"][0]), float(state["progress"][1])
+        # Format 1 had no count of the critics' own.
+        updates, self.log_alpha, *critic_updates = state["progress"].tolist()
+        self.updates, self._critic_updates = int(updates), int([*critic_updates, updates][0])

@@ -44,3 +44,7 @@ class SacSettings(Settings):
     # The actor starts with a mean of 0 and this standard deviation.
     first_std: float = 0.8
     publish_every_updates: int = 1
+    # New critics are mostly noise, so the actor waits until they have had this many updates.
+    critic_warmup_updates: int = 0
+    # The critics see actions multiplied by this.
+    action_scale: float = 1.0

@@ -1,165 +1,94 @@
-"""The policy `sac`: it scales the rule's allocation, so before it has learned anything it is the rule.
+"""The edge policy `sac`: soft actor-critic that scales the rule's allocation, so it starts as the rule.
 
-One small actor serves every resource of every service. An allocation does not change later demand, so nothing is
-discounted: each slot stands alone.
+One small actor serves every resource of every service. An allocation changes little beyond its own slot, so the
+discount is 0.
 """
 
-from collections.abc import Iterator, Sequence
-from functools import partial
+import math
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
-from slotwise.backends.algorithms.network import Network
-from slotwise.backends.policies.sac_actor import ACTIONS, Preset, Slope, log_deviation
-from slotwise.controller.core.messages import Arrays, Floats, Proposal, Step
+from slotwise.backends.algorithms.agents import SacAgent, fit_context
+from slotwise.backends.algorithms.network import parameter_count
+from slotwise.backends.algorithms.settings import SacSettings
+from slotwise.controller.core.messages import Arrays
 from slotwise.controller.core.plugins import Context, Trainer
-from slotwise.controller.core.samples import Batches, Layout, Scorer
-from slotwise.controller.problems.edge.forecast import SIGNS
-from slotwise.controller.problems.edge.node import TINY, Shares
-from slotwise.controller.problems.edge.outcome import COLUMNS, FLOOR, GRANTED, SHORTFALL_COST, USUAL
-from slotwise.controller.problems.edge.problem import Edge, EdgeObservation
-from slotwise.controller.problems.edge.spec import MEMORY, EdgeAllocation
+from slotwise.controller.problems.edge.headroom import FORECAST_FEATURES, KNOWN_FEATURES
+from slotwise.controller.problems.edge.outcome import COLUMNS, SHORTFALL_COST
 
-# An action of 1 multiplies the rule's allocation by e to this power.
-KNOWN_REACH, BLIND_REACH = 1.5, 3.0
-# Deviations of the logarithm of an allocation. A judge's taste has to be found by trying, widely at first.
-FORMULA_DEVIATION = 0.003
-FIRST_DEVIATION, LAST_DEVIATION = 0.15, 0.03
-DEVIATION_HALF_LIFE_UPDATES = 2000
-# The step in the logarithm of an allocation over which a slope is measured.
-PROBE = 0.004
-
-# A resource's inputs: which of the three it is, and the cost; then either its demand, or the forecast's signs and
-# the mean of the three resources' first signs.
-COST, REST = 3, 4
-KNOWN_INPUTS, BLIND_INPUTS = REST + 1, REST + SIGNS + 1
-_PROBES = np.exp(PROBE * (np.eye(ACTIONS + 1, ACTIONS, -1, np.float32)[:, None] - 0.5))
+# What each resource had in format 1, where demand was forecast. The later ones follow them.
+RELEASED_FEATURES = 12
 
 
-class Sac:
-    horizon_slots = 0
+@dataclass(frozen=True)
+class EdgeSacSettings(SacSettings):
+    gamma: float = 0.0
+    actor_hidden: tuple[int, ...] = (32, 32)
+    actor_learning_rate: float = 1e-3
+    batch_rows: int = 48
+    warmup_rows: int = 64
+    rule_updates: int = 1
+    critic_warmup_updates: int = 200
+    # Real latencies are far noisier than counterfactual rewards.
+    slo_warmup_updates: int = 1000
+    first_alpha: float = 0.01
+    # In logarithms of an allocation. The policy's standard deviation starts wide where a judge's taste must be found,
+    # is narrower where only latency has to be, and next to nothing where the formula says all.
+    taste_stds: tuple[float, float] = (0.1, 0.04)
+    slo_std: float = 0.03
+    formula_std: float = 0.005
+    # The unit in which the critics see an action.
+    critic_unit: float = 0.12
+    # Counterfactual actions lie around the actor's, at distances spread evenly in the logarithm between these.
+    counterfactual: bool = True
+    counterfactual_logs: tuple[float, float] = (0.01, 0.3)
+    # Beyond its bounds an action changes nothing. This slope in the reward leads the actor back.
+    return_slope: float = 1.0
+    # An SLO's reward is minus the CPU, in usual demands, less these times its penalty and its squared log of the rule.
+    penalty_weight: float = 8.0
+    anchor_weight: float = 4.0
 
-    def __init__(self, context: Context[Edge]) -> None:
-        self._problem = problem = context.problem
-        self._seed = context.seed
-        self._rng = np.random.default_rng(context.seed)
-        self._known = known = problem.spec.reports_next_demand
-        self._reach = KNOWN_REACH if known else BLIND_REACH
-        inputs = KNOWN_INPUTS if known else BLIND_INPUTS
-        # The follow-up is a level and a spread, from which a counterfactual works out the rule's allocation.
-        self.layout = Layout(ACTIONS * inputs, ACTIONS, units=1, outcome=len(COLUMNS), follow_up=2 * ACTIONS)
-        self._blank = np.zeros((len(problem.units), ACTIONS, inputs), np.float32)
-        self._blank[..., :ACTIONS] = np.eye(ACTIONS)
-        self._blank[..., COST] = np.log(problem.spec.shortfall_costs)[:, None] / 2 - 1
-        # Actions below these do nothing: a known demand is always met, and so are the peaks of memory.
-        self._least_actions = np.zeros(ACTIONS) if known else np.where(np.arange(ACTIONS) == MEMORY, 0, -1)
-        # The formula knows nothing of what a shortfall of memory does, so under it memory is left to the rule.
-        self._used_actions = (np.arange(ACTIONS) != MEMORY) | known | self.explores
-        self._network: Network | None = None
-        self.preset = Preset(
-            actor_sizes=(inputs, 32, 32, 2),
-            critic_sizes=(ACTIONS * (inputs + 1), 64, 64, 1),
-            actor_rate=3e-4 if self.explores else 1e-3,
-            critic_rate=1e-3,
-            gamma=0.0,
-            first_alpha=0.003,
-            target_deviation=self._deviation,
-            rows_per_update=len(problem.units),
-            warmup_rows=64,
-            action_gain=4 * self._reach,
-            first_pull=10 * self._reach**2,
-            one_sided=self._least_actions == 0,
+
+class Sac(SacAgent):
+    def __init__(self, context: Context[Any], settings: EdgeSacSettings | None = None) -> None:
+        encoding, spec, settings = context.encoding("headroom"), context.problem.spec, settings or EdgeSacSettings()
+        has_slo = any(part.latency_slo_seconds for part in spec.services)
+        std = settings.slo_std if has_slo else settings.formula_std
+        first_std, last_std = (std, std) if context.problem.by_formula else settings.taste_stds
+        self.edge_settings = replace(
+            settings,
+            rows_per_update=len(spec.services),
+            critic_warmup_updates=settings.slo_warmup_updates if has_slo else settings.critic_warmup_updates,
+            first_std=first_std / encoding.log_range,
+            target_entropy=math.log(last_std / encoding.log_range * math.sqrt(math.tau * math.e)),
+            action_scale=encoding.log_range / settings.critic_unit,
         )
-
-    @property
-    def is_rule(self) -> bool:
-        return self._network is None
-
-    @property
-    def explores(self) -> bool:
-        """The formula scores any allocation, so nothing need be tried for it."""
-        return not self._problem.by_formula
-
-    def act(self, observation: EdgeObservation, blocks: int, explore: bool) -> Proposal[EdgeAllocation]:
-        problem, level = self._problem, observation.outlook.level
-        wanted = np.reshape([part.wanted for part in observation.estimates], (-1, ACTIONS))
-        rule, state = observation.shares(wanted), self._features(observation, level)
-        means = np.zeros_like(rule)
-        if self._network:
-            outputs = self._network(state.reshape(-1, state.shape[-1])).reshape(-1, ACTIONS, 2)
-            means = outputs[..., 0].astype(float)
-        actions = np.tanh(means)
-        if explore and self.explores:
-            deviation = np.exp(log_deviation(outputs[..., 1])) if self._network else self._deviation(0)
-            tried = np.tanh(means + deviation * self._rng.standard_normal(means.shape))
-            if not self._known:
-                tried = np.maximum(tried, np.minimum(actions, np.log((level + TINY) / (rule + TINY)) / self._reach))
-            room = np.array([1, 1, blocks / problem.blocks])
-            slack = np.maximum(self._scaled(rule, tried), problem.node.least).sum(axis=0) <= room
-            actions = np.where(slack, tried, actions)
-        allocation = problem.divide(observation, self._scaled(wanted, actions).ravel().tolist(), blocks)
-        return Proposal(allocation, (state, rule, actions))
-
-    def sample(self, steps: Sequence[Step[EdgeObservation, EdgeAllocation]]) -> list[list[float]]:
-        step = steps[0]
-        (state, rule, actions), granted = step.memo, step.after.granted
-        # Where something else was applied, the action is the one that would have led to it.
-        as_meant = abs(granted - np.maximum(self._scaled(rule, actions), self._problem.node.least)) <= 1e-6 * granted
-        if not as_meant.all():
-            actions = np.where(as_meant, actions, (np.log((granted + TINY) / (rule + TINY)) / self._reach).clip(-1, 1))
-        outcomes = self._problem.outcomes(step.before, step.after)
-        columns = [state.reshape(len(state), -1), actions, outcomes, rule, np.zeros_like(rule)]
-        rows: list[list[float]] = np.concatenate(columns, axis=1).tolist()
-        return rows
-
-    def load(self, weights: Arrays) -> None:
-        self._network = Network(weights["actor"], self.preset.actor_sizes)
+        super().__init__(context, encoding, self.edge_settings)
+        # The critics, too, take one resource at a time.
+        self.critic_sizes = (self.actor_sizes[0] + 1, *settings.hidden, 1)
+        self._known = spec.reports_next_demand
+        if not self.extras.declared_inputs:
+            self.shape = (3 * (KNOWN_FEATURES if self._known else RELEASED_FEATURES), 3, 1, len(COLUMNS), 6)
 
     def trainer(self) -> Trainer:
-        from slotwise.backends.policies.sac_trainer import SoftActorCritic
+        from slotwise.backends.policies.sac_trainer import ResourceSac
 
-        return SoftActorCritic(self.preset, self._seed, self.rehearse)
+        return ResourceSac(self.actor_sizes, self.critic_sizes, self.encoding, self.edge_settings, self.seed)
 
-    def rehearse(self, batches: Batches, score: Scorer, rng: np.random.Generator) -> Iterator[tuple[Floats, Slope]]:
-        """Replay each slot's demand under the actor's present allocation, and ask the reward what it thinks."""
-        states, outcomes = batches.observation, batches.outcomes[..., 0, :]
-        costs = outcomes[..., SHORTFALL_COST, None]
-        rules = batches.follow_up[..., :ACTIONS] * costs ** batches.follow_up[..., ACTIONS:]
-        gains = balance(rules, outcomes[..., USUAL], costs) * (self._reach / PROBE) * self._used_actions
-
-        def slope(index: int, actions: Floats) -> Floats:
-            tried = outcomes[index][None].repeat(len(_PROBES), axis=0)
-            wanted = rules[index] * np.exp(self._reach * actions)
-            tried[..., GRANTED] = np.maximum(wanted * _PROBES, tried[..., FLOOR])
-            rewards = score(tried)
-            slopes: Floats = (rewards[1:] - rewards[0]).T * gains[index]
-            return slopes
-
-        for index, state in enumerate(states):
-            yield state, partial(slope, index)
-
-    def _scaled(self, rule: Shares, actions: Shares) -> Shares:
-        scaled: Shares = rule * np.exp(self._reach * self._used_actions * np.maximum(actions, self._least_actions))
-        return scaled
-
-    def _deviation(self, updates: int) -> float:
-        if not self.explores:
-            return FORMULA_DEVIATION / self._reach
-        fading = (FIRST_DEVIATION - LAST_DEVIATION) * 0.5 ** (updates / DEVIATION_HALF_LIFE_UPDATES)
-        return float(LAST_DEVIATION + fading) / self._reach
-
-    def _features(self, observation: EdgeObservation, level: Shares) -> Floats:
-        state = self._blank.copy()
-        if self._known:
-            state[..., REST] = np.log(level + 1e-4) / 4 + 1
-        else:
-            signs = np.array([part.signs for part in observation.estimates], np.float32)
-            state[..., REST:-1] = np.arcsinh(4 * signs).reshape(-1, ACTIONS, SIGNS)
-            state[..., -1] = state[..., REST].sum(axis=1, keepdims=True) / ACTIONS
-        return state
-
-
-def balance(rule: Floats, usual: Floats, cost: Floats) -> Floats:
-    """Keeps bursts and high costs from drowning other rows. It ignores the slot's own demand: no optimum moves."""
-    weights: Floats = np.sqrt(usual / ((rule + usual / 10) * cost))
-    return weights
+    def migrate(self, arrays: Arrays) -> Arrays:
+        """Format 1 had fewer features, which start with no effect, and rows that ended in a forecast."""
+        old, new = (KNOWN_FEATURES,) * 2 if self._known else (RELEASED_FEATURES, FORECAST_FEATURES)
+        width, arrays = self.actor_sizes[1], dict(arrays)
+        for key in arrays.keys() & {"actor", "trainer/actor", "trainer/published"}:
+            if arrays[key].shape[-1] == parameter_count((old, *self.actor_sizes[1:])):
+                arrays[key] = np.insert(arrays[key], [old * width] * (new - old) * width, 0, axis=-1)
+        if "replay" in arrays and arrays["replay"].shape[1] == 3 * old + 3 + len(COLUMNS) + 8:
+            ends = np.cumsum([3 * old, 3, len(COLUMNS), 3, 3])
+            states, actions, outcomes, level, spread, rest = np.split(arrays["replay"], ends, axis=1)
+            states = np.insert(states, np.repeat(old * np.arange(1, 4), new - old), 0, axis=1)
+            rule = level * outcomes[:, SHORTFALL_COST, None] ** spread
+            arrays["replay"] = np.hstack([states, actions, outcomes, states, rule, 0 * rule[:, :1] - 1, rest])
+        actor, critic = (self.actor_sizes, 1), (self.critic_sizes, 1)
+        return fit_context(self, arrays, {"actor": actor, "published": actor, "critics": critic, "targets": critic})

@@ -84,7 +84,10 @@ def test_a_wrong_feature_is_refused_by_name_and_changes_nothing(features, named)
     assert cell.decide(report()) == untouched.decide(report())
 
 
-@pytest.mark.parametrize(("name", "policy"), [("slicing-paper", "dqn-paper"), ("edge-paper", "sac-paper")])
+@pytest.mark.parametrize(
+    ("name", "policy"),
+    [("slicing-paper", "dqn-paper"), ("edge-paper", "sac-paper"), ("edge-paper", "sac"), ("edge-rightsizing", "sac")],
+)
 def test_what_was_learned_without_names_and_time_goes_on_with_them_and_back(seen, name, policy):
     world, plain = load_scenario(name).world(0), Backends(policy=policy, plane="out-of-band")
     named = plain.model_copy(update={"reward": "mine"})

@@ -1,12 +1,13 @@
 from contextlib import closing
 from itertools import pairwise
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 
 from slotwise.backends.algorithms.actors import LOG_STD_MIDDLE, LOG_STD_RANGE
-from slotwise.backends.algorithms.network import split_layers
+from slotwise.backends.algorithms.network import Network, split_layers
 from slotwise.cli.runs import run_in_process
 from slotwise.controller.assembly import build_cell, build_learner
 from slotwise.controller.errors import InputError
@@ -71,6 +72,38 @@ def test_a_restored_trainer_goes_on_exactly_as_the_saved_one(policy):
     resumed.restore(learner.state())
     assert learner.updates > 0
     np.testing.assert_equal(resumed.weights().arrays, learner.weights().arrays)
+
+
+@pytest.mark.parametrize("reward", ["formula", "llm"])
+def test_a_learner_of_format_1_keeps_its_actor_and_its_replay_and_goes_on(reward):
+    """The file is what the release saved after 200 slots of this world."""
+    saved, world = dict(np.load(Path(__file__).with_name("learner-format-1.npz"))), scenario(HOURLY_JOB).world(0)
+    driver = (
+        Lockstep(world.spec, Backends()) if reward == "formula" else judged(world.spec, Taste((1, 1, 1), scores=True))
+    )
+    driver.learner.restore(saved)
+    policy, replay = driver.cell.learning, driver.learner.replay.contents()
+    old, new = (
+        rows[:, : 3 * size].reshape(-1, size) for rows, size in ((saved["replay"], 12), (replay, policy.inputs // 3))
+    )
+    expected = Network(saved["trainer/published"], (12, 32, 32, 2))(old)
+    assert abs(expected[:, 0]).max() > 0.01
+    for weights in (driver.learner.weights().arrays, policy.migrate({"actor": saved["trainer/published"]})):
+        np.testing.assert_allclose(Network(weights["actor"], policy.actor_sizes)(new), expected, atol=1e-5)
+    np.testing.assert_array_equal(policy.layout.outcomes(replay)[:, 0], saved["replay"][:, 39:56])
+    assert policy.shape == (36, 3, 1, 17, 6)
+    simulate(world, driver, 128)
+    assert driver.learner.updates > saved["counts"][2]
+
+
+def test_sac_makes_critic_steps_and_its_actor_waits_for_them():
+    world = scenario(HOURLY_JOB).world(0)
+    driver = Lockstep(world.spec, Backends())
+    first = driver.learner.state()
+    simulate(world, driver, 192)
+    early = driver.learner.state()
+    assert (early["trainer/critics"][0] != first["trainer/critics"][0]).any()
+    assert (early["trainer/actor"] == first["trainer/actor"]).all()
 
 
 def forward(flat, sizes, values):
@@ -153,20 +186,11 @@ def test_a_known_demand_is_met_whatever_the_reward_wants():
     assert simulate(world, judged(world.spec, Taste((0.3, 0.3, 0.3), scores=True)), 600).total["shortfall"] == 0
 
 
-def test_sac_explores_only_the_resources_that_have_slack():
-    world = scenario(*[steady(1, 0.2, 0.2)] * 2, reports_next_demand=True).world(0)
-    cell = build_cell(world.spec, Backends(reward="llm"))
-    observation = cell.problem.observe(world.step(0, world.fallback(), 0), [], True)
-    tried = [cell.learning.act(observation, cell.problem.blocks, True) for _ in range(50)]
-    assert all(proposal.memo[2][:, 0].max() <= 0 for proposal in tried)
-    assert len({proposal.allocation.memory_bytes[0] for proposal in tried}) > 10
-
-
 def test_a_wasteful_policy_is_replaced_by_the_rule():
     world = scenario(steady(0.1, 0.1, 0.1), reports_next_demand=True).world(0)
     with closing(Lockstep(world.spec, Backends())) as driver:
         weights = driver.learner.weights().arrays
-        weights["actor"][-2] = 1
+        weights["actor"][-2] = weights["updates"][0] = 1
         driver.cell.load(driver.learner.adopt(weights))
         driver.learner = None
         result = simulate(world, driver, 400)

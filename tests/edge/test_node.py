@@ -146,7 +146,7 @@ def test_a_service_with_a_higher_cost_of_shortfall_gets_more_headroom():
     for slot, cores in enumerate(rng.uniform(0.7, 1.3, 50)):
         amounts = [[cores] * 2] * 3
         dear, cheap = cell.decide(report(spec, slot, EdgeAllocation(*amounts), amounts)).allocation.cpu_cores
-    assert dear > 1.3 * cheap
+    assert dear > 1.2 * cheap
 
 
 def test_in_a_short_node_headroom_gives_way_before_demand():

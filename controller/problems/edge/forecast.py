@@ -58,6 +58,11 @@ class Estimate:
         self.needed = level
         # Logarithms of ratios that hint at where demand is going: SIGNS of them, or none where it is known.
         self.signs: list[float] = []
+        # For CPU under a latency SLO: the reported slot's penalty, or -1 with no reading; and less than how much CPU
+        # counts as having missed the SLO in it.
+        self.has_slo = False
+        self.penalty = -1.0
+        self.missed_below = 0.0
 
 
 SIGNS: Final = 7

@@ -9,6 +9,7 @@ from slotwise.controller.core.messages import Arrays
 from slotwise.controller.problems.edge.forecast import Cycles, Estimate, Forecaster, ForecastSettings, Peaks
 from slotwise.controller.problems.edge.node import Node
 from slotwise.controller.problems.edge.released import upgrade
+from slotwise.controller.problems.edge.slo import SloFeedback, SloSettings
 from slotwise.controller.problems.edge.spec import EdgeSpec
 from slotwise.controller.problems.edge.vpa import Autoscaler
 
@@ -16,7 +17,7 @@ from slotwise.controller.problems.edge.vpa import Autoscaler
 class History:
     """Its lists have each service's three resources in turn, in their own units."""
 
-    def __init__(self, spec: EdgeSpec, node: Node, settings: ForecastSettings) -> None:
+    def __init__(self, spec: EdgeSpec, node: Node, settings: ForecastSettings, slo_settings: SloSettings) -> None:
         self._spec = spec
         self._names = [part.name for part in spec.services]
         self._log_costs = [math.log(cost) for cost in spec.shortfall_costs]
@@ -24,6 +25,11 @@ class History:
         self._forecasters = [Forecaster(amount, delay_slots, settings) for amount in smallest]
         self._cycles = Cycles(len(smallest), delay_slots, settings)
         self._peaks = [Peaks(spec.slot_seconds, settings) for _ in self._names]
+        self.slos = {
+            index: SloFeedback(part.latency_slo_seconds, slo_settings)
+            for index, part in enumerate(spec.services)
+            if part.latency_slo_seconds and "cpu" not in spec.unmanaged
+        }
         # The policy `percentile` puts its own history here.
         self.autoscaler: Autoscaler | None = None
 
@@ -49,6 +55,7 @@ class History:
             "timing": self._timing(),
             "forecasts": np.array([part.state() for part in self._forecasters]).reshape(count, 3, -1),
             "peaks": np.array([part.state() for part in self._peaks]),
+            "slos": np.array([self.slos[index].state() if index in self.slos else [0.0] * 4 for index in range(count)]),
             "residuals": cycles.past().copy().reshape(count, 3, -1),
             "correlation": cycles.correlation.copy().reshape(count, 3, -1),
             **{name: array.copy() for name, array in (self.autoscaler.arrays() if self.autoscaler else {}).items()},
@@ -65,6 +72,8 @@ class History:
         rows = [saved[self._names[index]] for index in ours]
         for index, row in zip(ours, rows):
             self._peaks[index].restore(arrays["peaks"][row].tolist())
+            if index in self.slos and "slos" in arrays:
+                self.slos[index].restore(arrays["slos"][row].tolist())
             for resource, state in enumerate(arrays["forecasts"][row].tolist()):
                 self._forecasters[3 * index + resource].restore(state)
         # Lags are counted in slots, from the slot that is decided.

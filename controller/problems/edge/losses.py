@@ -40,10 +40,12 @@ class Losses:
             self.demand[index] += part.demand
             self.shortfall[index] += shortfall
             self.waste[index] += waste
-            if self._by_formula:
+            if applied[index] < part.missed_below:
+                lost += 1.0
+            elif self._by_formula:
                 expected = before[index]
-                if index % 3 == MEMORY and not self._known:
-                    # Room for its peaks is what memory needs.
+                if part.has_slo or (index % 3 == MEMORY and not self._known):
+                    # What an SLO needs is no waste, and neither is room for the peaks of memory.
                     waste = min(waste, applied[index] - expected.wanted)
                 # Against what was expected, not what came, or covering a burst would count for next to nothing.
                 scale = max(expected.level, part.usual)

@@ -29,6 +29,8 @@ class EdgeObservation:
         self.applied = applied
         self.estimates = estimates
         self._capacity = capacity
+        # Where an encoding keeps its features, which a decision and two transitions need.
+        self.rows: list[list[float]] = []
         self.features: dict[str, Any] = {}
         # In services: one that got nothing has lost 1.
         self.qos_lost = 0.0

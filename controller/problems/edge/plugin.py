@@ -15,7 +15,8 @@ EDGE = ProblemType(
     problem=f"{HERE}.problem:Edge",
     scenario="slotwise.simulator.edge:EdgeScenario",
     default_policy="sac",
-    encodings={name: f"{HERE}.encodings:{name.title()}" for name in ("relative", "absolute", "paper")},
+    encodings={name: f"{HERE}.encodings:{name.title()}" for name in ("relative", "absolute", "paper")}
+    | {"headroom": f"{HERE}.headroom:Headroom"},
     default_scenario="edge-paper",
     episode_slots=1024,
     wording=f"{HERE}.wording",

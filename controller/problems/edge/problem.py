@@ -13,6 +13,7 @@ from slotwise.controller.problems.edge.history import History
 from slotwise.controller.problems.edge.losses import Losses
 from slotwise.controller.problems.edge.node import Node, covers, max_min_fair, total
 from slotwise.controller.problems.edge.observation import EdgeObservation
+from slotwise.controller.problems.edge.slo import HOPELESS_SLOTS, SloSettings
 from slotwise.controller.problems.edge.spec import (
     BANDWIDTH,
     MEMORY,
@@ -30,7 +31,13 @@ __all__ = ["Edge", "EdgeObservation"]
 class Edge:
     outcome_columns: ClassVar[tuple[str, ...]] = outcome.COLUMNS
 
-    def __init__(self, spec: EdgeSpec, by_formula: bool = True, settings: ForecastSettings | None = None) -> None:
+    def __init__(
+        self,
+        spec: EdgeSpec,
+        by_formula: bool = True,
+        settings: ForecastSettings | None = None,
+        slo_settings: SloSettings | None = None,
+    ) -> None:
         """`by_formula` is False where another reward says what is good. Only starvation then counts as QoS lost."""
         self.spec = spec
         self.by_formula = by_formula
@@ -38,7 +45,7 @@ class Edge:
         self.units = [part.name for part in spec.services]
         self.blocks = spec.blocks
         self.capacity = Capacity(spec.blocks, node.floor_blocks, node.bps(1) * spec.slot_seconds / 8)
-        self.history = History(spec, node, settings or ForecastSettings())
+        self.history = History(spec, node, settings or ForecastSettings(), slo_settings or SloSettings())
         self._known = spec.reports_next_demand
         self._managed = [resource not in spec.unmanaged for resource in RESOURCES]
         count, has_slo = len(self.units), any(part.latency_slo_seconds for part in spec.services)
@@ -61,7 +68,7 @@ class Edge:
         return report
 
     def observe(self, report: EdgeReport, in_flight: list[EdgeAllocation], follows: bool) -> EdgeObservation:
-        """Demand does not depend on what was allocated, so decisions in flight and gaps change nothing."""
+        """Decisions in flight and gaps change nothing."""
         applied = self.by_service(report.applied_cpu_cores, report.applied_memory_bytes, report.applied_bandwidth_bps)
         demand = self.by_service(report.demand_cpu_cores, report.demand_memory_bytes, report.demand_bandwidth_bps)
         if self._known:
@@ -69,6 +76,8 @@ class Edge:
             estimates = self.history.known(demand, coming)
         else:
             estimates = self.history.forecast(demand)
+        for index, slo in self.history.slos.items():
+            slo.add(estimates[3 * index], applied[3 * index], float(report.latency_seconds[index]))
         self._latest = observation = EdgeObservation(applied, estimates, self.node.capacity)
         observation.qos_lost = self._losses.add(applied, estimates)
         return observation
@@ -149,6 +158,13 @@ class Edge:
             for name, amounts in totals.items():
                 figures[f"{name}_{summed}_total"] = [amount * seconds for amount in amounts[index::3]]
         return figures
+
+    def notices(self) -> list[str]:
+        return [
+            f"{self.units[index]!r} misses its latency SLO with many times the CPU that it uses; CPU is not the cause"
+            for index, slo in self.history.slos.items()
+            if slo.hopeless_slots >= HOPELESS_SLOTS
+        ]
 
     def memory(self) -> Arrays:
         return self.history.save()
