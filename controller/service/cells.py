@@ -17,7 +17,7 @@ from slotwise.controller.core.messages import Weights
 from slotwise.controller.core.plugins import find
 from slotwise.controller.core.spec import CellSpec
 from slotwise.controller.errors import InputError
-from slotwise.controller.logs import log
+from slotwise.controller.logs import BURST, log
 from slotwise.controller.service.served import CellRecord, ServedCell, SharedPolicy
 from slotwise.controller.service.store import CellStore
 from slotwise.controller.settings.service import ServiceSettings
@@ -31,6 +31,9 @@ from slotwise.controller.transport.wire import CODECS
 IDLE_SLOTS = 10
 # A program that has no stream keeps its cell for this long after each call: both together.
 LEASE_SLOTS, LEASE_SECONDS = 1.5, 2.0
+# Upkeep lets reports in after this much work. It reads a cell's notices in one pass of so many, and logs each at most
+# once in this time, since some come and go.
+WORK_SECONDS, NOTICE_PASSES, NOTICE_SECONDS = 100e-6, 8, 600.0
 # Beside its slices or services, what an admin may change in a cell. The rest are facts that only the caller knows.
 PREFERENCES = {"shortfall_cost", "sample_price_blocks", "policy_group"}
 
@@ -44,7 +47,7 @@ class Cells:
         self.expired = 0
         self.store = CellStore(settings.state_dir, settings.plane)
         self._settings = settings
-        self._units = self._most_units = 0
+        self._units = self._most_units = self._passes = 0
         self._on_growth = on_growth
         # Open streams, by owner and instance.
         self._streams: Counter[tuple[str, str]] = Counter()
@@ -169,20 +172,23 @@ class Cells:
 
     async def maintain(self) -> None:
         """Closes the cells that are idle, saves those that are due, and logs new notices."""
-        for index, served in enumerate(list(self.open.values())):
+        self._passes += 1
+        yielded_at = time.monotonic()
+        for index, served in enumerate(list(self.open.values()), self._passes):
+            if time.monotonic() - yielded_at > WORK_SECONDS:
+                await asyncio.sleep(0)
+                yielded_at = time.monotonic()
             now = time.monotonic()
-            _log_notices(served)
+            if index % NOTICE_PASSES == 0:
+                _log_notices(served, now)
             if self._idle(served, now):
                 async with self._changing:
                     if self.open.get(served.cell_id) is served and self._idle(served, now):
                         self.expired += 1
                         log.info("cell_expired", {"cell": served.cell_id})
                         await self._retire(served)
-            elif self._is_due_to_save(served, now):
-                if self.open.get(served.cell_id) is served:
-                    await self.store.save_progress(served)
-            elif index % 32 == 31:
-                await asyncio.sleep(0)
+            elif self._is_due_to_save(served, now) and self.open.get(served.cell_id) is served:
+                await self.store.save_progress(served)
 
     async def save_all(self) -> None:
         saves = [self.store.save_progress(served) for served in self.open.values() if served.reports]
@@ -280,12 +286,12 @@ class Cells:
                 self.drop_if_unused(policy)
 
 
-def _log_notices(served: ServedCell) -> None:
-    notices = {re.sub(r"[\d,.e+-]*\d", "", notice): notice for notice in served.cell.notices()}
-    for kind, notice in notices.items():
-        if kind not in served.logged_notices:
+def _log_notices(served: ServedCell, now: float) -> None:
+    served.logged_at = {kind: at for kind, at in served.logged_at.items() if now - at < NOTICE_SECONDS}
+    for notice in served.cell.notices()[:BURST]:
+        if (kind := re.sub(r"[\d,.e+-]*\d", "", notice)) not in served.logged_at:
+            served.logged_at[kind] = now
             log.warning("cell_notice", {"cell": served.cell_id, "notice": notice})
-    served.logged_notices = list(notices)
 
 
 def _is_reopening(known: CellRecord, spec: CellSpec) -> bool:

@@ -103,8 +103,8 @@ class ServedCell:
         # Whether the learner has its description.
         self.introduced = False
         self.saved_as_trusted = True
-        # Its notices as last logged, without their numbers.
-        self.logged_notices: list[str] = []
+        # When each notice, less its numbers, was logged.
+        self.logged_at: dict[str, float] = {}
 
     @property
     def network(self) -> str:

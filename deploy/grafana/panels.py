@@ -41,7 +41,13 @@ def of_group(query: str) -> str:
 
 def lost_share(by: str = "") -> str:
     lost = rate("slice_lost_bytes_total", by)
-    return f"{lost} / ({lost} + {rate('slice_served_bytes_total', by)})"
+    # A quota cell's slices have served bytes, and no count of lost ones.
+    served = f"rate({now('slice_served_bytes_total')}[$__rate_interval]) and {now('slice_lost_bytes_total')}"
+    return f"{lost} / ({lost} + sum{f' by ({by}) ' if by else ''}({served}))"
+
+
+def missed_share(by: str = "") -> str:
+    return f"{rate('slice_sla_missed_windows_total', by)} / ({rate('slice_sla_windows_total', by)} > 0)"
 
 
 def of_demand(gap: str) -> dict[str, str]:
@@ -85,6 +91,13 @@ CELLS = {
             {None: "green", 0.005: "orange", 0.01: "red"},
         ),
         Panel(
+            "SLA windows missed",
+            "percentunit",
+            "In all quota cells.",
+            {"missed": missed_share()},
+            {None: "green", 0.01: "orange", 0.05: "red"},
+        ),
+        Panel(
             "Slice traffic lost",
             "percentunit",
             "Lost bytes over lost and served ones, in all slicing cells.",
@@ -112,7 +125,6 @@ CELLS = {
             {"faults": f"sum({now('fault', HOST)})"},
             {None: "green", 1: "red"},
         ),
-        Panel("Cells", "none", "Open, and selected.", {"cells": f"count({now('cell_info')})"}, {None: "blue"}),
     ],
     "1. Are decisions on time?": [
         Panel(
@@ -138,7 +150,27 @@ CELLS = {
             },
         ),
     ],
-    "2. Are slices and services getting their QoS?": [
+    "2. Are SLAs kept? (quota cells)": [
+        Panel(
+            "SLA windows missed",
+            "percentunit",
+            "As reported, or as estimated where the cell reports no latency. The ten worst slices.",
+            {SLICE: worst(missed_share("cell, slice"))},
+        ),
+        Panel(
+            "Blocks missing",
+            "short",
+            "Above 0, an SLA of the slice is given up so that others can be kept. This many more blocks would keep it.",
+            {SLICE: worst(now("slice_sla_missing_blocks"))},
+        ),
+        Panel(
+            "Quota and need",
+            "percentunit",
+            "The slice's minimum share of the cell, and the share at which it has an even chance of keeping its SLAs.",
+            {f"{SLICE} {kind}": worst(now(f"slice_{kind}_share")) for kind in ("min", "need")},
+        ),
+    ],
+    "3. Are slices and services getting their QoS?": [
         Panel(
             "Slices: traffic lost",
             "percentunit",
@@ -164,12 +196,12 @@ CELLS = {
         Panel("Edge services: shortfall", "percentunit", "Demand not met, over demand.", of_demand("shortfall")),
         Panel("Edge services: waste", "percentunit", "Allocation beyond demand, over demand.", of_demand("waste")),
     ],
-    "3. Is the policy better than the rule?": [
+    "4. Is the policy better than the rule?": [
         Panel(
             "QoS lost on the same demand",
             "short",
             "Whichever of the two is not in charge runs in a model of the cell. Lower is better. Both lines fall "
-            "to 0 while the comparison rests.",
+            "to 0 while the comparison pauses.",
             {"{{by}}": rate("compared_qos_lost_total", "by")},
         ),
         Panel(
@@ -192,7 +224,7 @@ CELLS = {
             },
         ),
     ],
-    "4. What does learning cost?": [
+    "5. What does learning cost?": [
         Panel(
             "Blocks spent on learning",
             "percentunit",
@@ -230,7 +262,7 @@ CELLS = {
             {"{{cell}}": lowest(now("policy_version"))},
         ),
     ],
-    "5. Is the LLM healthy? (empty with the formula reward)": [
+    "6. Is the LLM healthy? (empty with the formula reward)": [
         Panel(
             "The judge's test",
             "none",
@@ -288,7 +320,7 @@ CONTROLLERS = {
         ),
         Panel("Decisions", "cps", "For all cells.", {INSTANCE: rate("decisions_total", "instance", HOST)}),
         Panel("Time to decide, p99", "s", "Inside the service.", {INSTANCE: decision_time(0.99, "instance, le")}),
-        Panel("Streams", "none", "Open gRPC streams.", {INSTANCE: now("streams", HOST)}),
+        Panel("Streams", "none", "Open streams, over gRPC or the local socket.", {INSTANCE: now("streams", HOST)}),
     ],
     "Is every part well?": [
         Panel("Answers scrapes", "none", "1 if so.", {INSTANCE: f"up{{{PROCESS}}}"}),

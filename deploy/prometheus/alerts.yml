@@ -66,6 +66,27 @@ groups:
             control_delay_slots is wrong. If the applied ones never move, the RAN acknowledges controls and ignores
             them. A scheduler that lends idle blocks between slices also counts here, and does no harm.
 
+      - alert: SlotwiseSlaMissed
+        expr: rate(slotwise_slice_sla_missed_windows_total[15m]) / rate(slotwise_slice_sla_windows_total[15m]) > 0.05
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.slice }} in {{ $labels.cell }} misses its SLA in over 5% of windows"
+          description: >-
+            `slotwise status` says whether the SLA is given up for want of blocks. If it is not, run `slotwise check`:
+            the gNB may not apply quotas, or not know the slice. Otherwise look at the slice's ceiling_share and its
+            channel, since no quota helps a UE that is out of coverage.
+
+      - alert: SlotwiseSlaGivenUp
+        expr: avg_over_time(slotwise_slice_sla_given_up[10m]) > 0.5
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.cell }} can't keep every SLA, and has given up that of {{ $labels.slice }}"
+          description: >-
+            `slotwise status` and "Blocks missing" say how many more blocks would keep it. Add capacity, move UEs to
+            another cell, or change the SLAs' weights with `slotwise update` so that another one is given up first.
+
       - alert: SlotwiseSliceLosing
         expr: |
           rate(slotwise_slice_lost_bytes_total[5m])

@@ -1,4 +1,4 @@
-"""A real Prometheus scrapes a live service with both problems. The LLM is the scripted judge, a test double."""
+"""A real Prometheus scrapes a live service with every problem. The LLM is the scripted judge, a test double."""
 
 import json
 import math
@@ -25,7 +25,7 @@ from support.service import eventually, launch
 
 GRAFANA, PROMETHEUS = ROOT / "deploy/grafana", ROOT / "deploy/prometheus"
 BOARDS = {path.name: json.loads(path.read_text()) for path in sorted(GRAFANA.glob("dashboards/*.json"))}
-CELLS = ("slicing-stale", "edge-rightsizing")
+CELLS = ("slicing-stale", "edge-rightsizing", "quota-sla")
 ALL = {"instance": ".+", "cell": ".+", "__rate_interval": "5m"}
 
 
