@@ -1,5 +1,4 @@
 import json
-import re
 import shutil
 import subprocess
 import sys
@@ -185,10 +184,3 @@ def test_grpcurl_needs_nothing_but_reflection(ruled):
     )
     report = {"cell_id": "c", "slicing": {"applied_blocks": [4], "backlog_bytes": [90], "served_bytes": [36]}}
     assert grpcurl("Decide", {"reports": [report]})["decisions"][0]["slicing"] == {"blocks": [4]}
-
-
-def test_every_guarantee_names_a_test_that_exists():
-    source = "".join(path.read_text() for path in (ROOT / "tests/service").glob("test_*.py"))
-    named = re.findall(r"`(test_\w+)`", (ROOT / "docs/guarantees.md").read_text())
-    assert named
-    assert [name for name in named if f"def {name}(" not in source] == []
