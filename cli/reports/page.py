@@ -36,6 +36,8 @@ class Page:
     notes: Sequence[str]
     sections: Sequence[Table | Figure]
     warnings: Sequence[str] = ()
+    # In place of the one for a simulation.
+    footer: str = ""
 
     def html(self) -> bytes:
         environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)

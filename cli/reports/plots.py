@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from io import BytesIO
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Protocol
 
 import numpy as np
 from matplotlib import rc_context
@@ -140,7 +140,14 @@ def bars(runs: Runs, title: str, *path: str, mark: float | None = None) -> Bars:
     return Bars(title, {arm: across(each, *path) for arm, each in runs.items()}, mark)
 
 
-def picture(panels: Sequence[Lines | Bars], inches: float = WIDTH_INCHES, kind: str = "svg") -> bytes:
+class Panel(Protocol):
+    @property
+    def inches(self) -> float: ...
+
+    def draw(self, axes: Axes) -> None: ...
+
+
+def picture(panels: Sequence[Panel], inches: float = WIDTH_INCHES, kind: str = "svg") -> bytes:
     columns = 3 if len(panels) % 3 == 0 or len(panels) > 6 else min(len(panels), 2)
     rows = math.ceil(len(panels) / columns)
     with rc_context(STYLE), warnings.catch_warnings():
