@@ -19,7 +19,7 @@ from slotwise.controller.problems.quota.encodings import HINDSIGHT, LEVELS, REAC
 from slotwise.controller.problems.quota.outcome import MISSED, WEIGHT
 
 # What a bid of 1 or -1 must be expected to save, as a share of a window, to be worth leaving the rule for.
-CAUTION = 0.01
+CAUTION = 0.02
 
 
 def advantages(batches: Batches, bids: Floats) -> Floats:

@@ -10,33 +10,33 @@ from slotwise.controller.problems.quota.sla import BYTES_PER_MBIT, LEFTOVER, Win
 from slotwise.controller.problems.quota.spec import QuotaSpec, Sla
 from slotwise.controller.problems.quota.traffic import Traffic, ewma_rate
 
-# That power, for latency and loss, and for a rate. A rate is surer where a window has several slots to correct it in.
-QUEUE_STEEPNESS = 6.0
-RATE_STEEPNESS = 16.0
-STEEPEST_RATE = 36.0
-STEEPEST_UE_RATE = 20.0
+# That power, for latency and loss, and for rates. A rate's rises from the first to the second figure as a window has
+# more slots to correct it in.
+QUEUE_STEEPNESS: Final = 6.0
+RATE_STEEPNESS = (22.0, 36.0)
+UE_RATE_STEEPNESS = (16.0, 20.0)
 # The logarithm of the headroom moves by this over the steepness, times the error in the predicted chance of a miss.
-FEEDBACK_GAIN = 1.2
+FEEDBACK_GAIN: Final = 1.2
 # It stays within this of 0. A rate's is never below 0: what a rate takes is known, not estimated.
-MOST_LOG_HEADROOM = 2.0
+MOST_LOG_HEADROOM: Final = 2.0
 # An SLA that is given up yields no evidence, so its headroom fades with this time constant, until it is tried again.
-RETRY_SECONDS = 60.0
+RETRY_SECONDS: Final = 60.0
 # Feedback goes by trials: windows that are cut to this length.
 TRIAL_SECONDS: Final = 1.0
 # Where latency is not measured, a backlog that would take this share of the bound to send counts as a miss.
-WARNING_WAIT = 0.6
+WARNING_WAIT: Final = 0.6
 # So many looks at the backlog, all fine, are as good as a window that was measured and kept.
-CONVINCING_REPORTS = 30.0
+CONVINCING_REPORTS: Final = 30.0
 # Of the variance over the mean, the part that acts as the burst of an M/M/1 queue.
-BURST_FACTOR = 0.25
+BURST_FACTOR: Final = 0.25
 # Bursts alone raise a need to no more than this share of the slice's ceiling: only real misses give an SLA up.
-MOST_FOR_BURSTS = 0.6
+MOST_FOR_BURSTS: Final = 0.6
 # The delay that a loss target is planned for where the queue's size is unknown.
 QUEUE_SECONDS: Final = 0.05
 # A slice that has fallen behind its rate gets at most this much more, to catch up.
 CATCH_UP: Final = 0.3
 # What an idle slice's SLA counts for, as a share of its weight.
-IDLE_WORTH = 0.04
+IDLE_WORTH: Final = 0.04
 LEAST_SHARE: Final = 1e-6
 
 
@@ -71,9 +71,8 @@ class Need:
         self._debt_rate = ewma_rate(self._slot, self.trial_slots * self._slot)
         # Quota that a queue does not use costs the others nothing. A slice that is owed a rate takes all it is given.
         self.queues: bool = sla.latency_ms is not None or sla.loss_ratio is not None
-        rate_steepness = RATE_STEEPNESS * math.pow(float(self.trial_slots), 0.4)
-        steepest = STEEPEST_UE_RATE if self._ue_rate else STEEPEST_RATE
-        self.steepness = QUEUE_STEEPNESS if self.queues else min(rate_steepness, steepest)
+        least, most = UE_RATE_STEEPNESS if self._ue_rate else RATE_STEEPNESS
+        self.steepness = QUEUE_STEEPNESS if self.queues else min(least * math.pow(float(self.trial_slots), 0.4), most)
         self.log_headroom = 0.0
         self.adapts = True
         # With headroom. 0 before the first report.

@@ -6,7 +6,7 @@ from typing import Final
 from slotwise.controller.problems.quota.need import LEAST_SHARE, Need, miss_chance
 
 # An SLA is safe at this chance of a miss. A slice that is owed a rate gets no more, since best effort pays for it.
-RISK = 0.005
+RISK: Final = 0.005
 # An SLA that is being kept counts for this much more, so that two do not take turns at being given up.
 LOYALTY: Final = 1.2
 # The price of quota, in weight for the whole cell, is searched between e to these powers.

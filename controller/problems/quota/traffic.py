@@ -8,10 +8,10 @@ from slotwise.controller.problems.quota.sla import BYTES_PER_MBIT, LEFTOVER, Del
 from slotwise.controller.problems.quota.spec import QuotaReport, QuotaSlice, QuotaSpec
 
 # Time constants, in seconds.
-LOAD_SECONDS = 1.0
-CHANNEL_SECONDS = 0.5
-CALIBRATION_SECONDS = 2.0
-BURST_SECONDS = 20.0
+LOAD_SECONDS: Final = 1.0
+CHANNEL_SECONDS: Final = 0.5
+CALIBRATION_SECONDS: Final = 2.0
+BURST_SECONDS: Final = 20.0
 PACKET_BYTES: Final = 1500.0
 # A change in arrivals counts for at most this many variances: a larger one is a new load, not a burst.
 OUTLIER_VARIANCES: Final = 4.0
