@@ -45,14 +45,15 @@ def on_edgeric(stack, folder, names):
 
 def on_srsran(stack, folder, names):
     gnb = stack.enter_context(srsran.Gnb(dict.fromkeys(range(len(names)), (0, 100)), 273, 100, SLOT_SECONDS))
-    gnb.ues = {0x4601 + index: srsran.Ue(index // 2, 0) for index in range(2 * len(names))}
+    gnb.downlink.ues = {0x4601 + index: Ue(sd=index // 2) for index in range(2 * len(names))}
 
     def period():
-        for ue in gnb.ues.values():
-            ue.arriving = random.uniform(0, 250 / len(names))
+        for ue in gnb.downlink.ues.values():
+            ue.arriving = random.randrange(25_000 // len(names))
         gnb.period()
 
-    slices = [{"name": name, "sst": 1, "sd": index, "seats": 2} for index, name in enumerate(names)]
+    slas = [{"latency_ms": 10}]
+    slices = [{"name": name, "sst": 1, "sd": index, "seats": 2, "slas": slas} for index, name in enumerate(names)]
     return gnb.table | {"slices": slices}, RULE, (), period
 
 

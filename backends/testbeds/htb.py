@@ -20,9 +20,13 @@ with needs_extra("bridges", "the linux-tc bridge"):
 Settings = dict[str, int]
 HTB_FIELDS: dict[str, str] = dict(sched_htb.options.htb_parms.fields)
 HTB_OPT = struct.Struct("".join(HTB_FIELDS.values()))
-# Of the kernel's tc_stats: bytes, packets and drops so far, then the packets and bytes that are queued.
-TC_STATS = struct.Struct("QII12xII")
+# Of the kernel's tc_stats: bytes and drops so far, then the buffers and bytes that are queued. With segmentation
+# offload a buffer is up to 64 kB of packets. Drops count buffers, so its count of packets can't give their size.
+TC_STATS = struct.Struct("Q4xI12xII")
+# Of tc_htb_xstats: the buffers sent so far on the class's own rate, and on a borrowed one.
+HTB_XSTATS = struct.Struct("II")
 LARGEST = 2**32 - 1
+NO_PARENT = 2**32 - 1
 ETHERNET_BYTES = 14
 TICKS_A_SECOND = 1e9 / 64
 # A class needs a burst that lasts from one timer to the next to reach its rate.
@@ -34,17 +38,23 @@ class HtbClass:
     parent: int
     settings: Settings
     sent_bytes: int
-    sent_packets: int
-    dropped_packets: int
-    queued_packets: int
+    dropped_buffers: int
+    queued_buffers: int
     queued_bytes: int
+    sent_buffers: int
 
 
 class _ClassMessage(nlmsg):  # type: ignore[misc]
     """A tcmsg whose structs stay bytes. pyroute2's own goes field by field, and works out unsent rate tables."""
 
     fields = tcmsg.fields
-    nla_map = (("TCA_UNSPEC", "none"), ("TCA_KIND", "asciiz"), ("TCA_OPTIONS", "Options"), ("TCA_STATS", "cdata"))
+    nla_map = (
+        ("TCA_UNSPEC", "none"),
+        ("TCA_KIND", "asciiz"),
+        ("TCA_OPTIONS", "Options"),
+        ("TCA_STATS", "cdata"),
+        ("TCA_XSTATS", "cdata"),
+    )
 
     class Options(nla):  # type: ignore[misc]
         nla_map = (("TCA_HTB_UNSPEC", "none"), ("TCA_HTB_PARMS", "cdata"))
@@ -55,10 +65,10 @@ def handle_of(class_id: str) -> int:
     return int(major, 16) << 16 | int(minor, 16)
 
 
-def at_rate(found: Settings, rate: float) -> Settings:
-    """The class at another rate. It keeps its burst in bytes; and its ceiling, if it was allowed to borrow."""
+def at_rate(found: Settings, rate: float, ceiling: float = LARGEST) -> Settings:
+    """The class at another rate, with the same burst in bytes. If it could borrow it still can, up to `ceiling`."""
     changed = found | {"rate": min(max(round(rate), 1), LARGEST)}
-    changed["ceil"] = max(found["ceil"], changed["rate"]) if found["ceil"] > found["rate"] else changed["rate"]
+    changed["ceil"] = max(min(found["ceil"], round(ceiling)) if found["ceil"] > found["rate"] else 0, changed["rate"])
     for burst, speed in (("buffer", "rate"), ("cbuffer", "ceil")):
         ticks = max(found[burst] * found[speed] / changed[speed], LEAST_BURST_SECONDS * TICKS_A_SECOND)
         changed[burst] = min(round(ticks), LARGEST)
@@ -114,4 +124,6 @@ class Htb:
 
 def _read_class(message: Any) -> HtbClass:
     settings = dict(zip(HTB_FIELDS, HTB_OPT.unpack(message.get_attr("TCA_OPTIONS").get_attr("TCA_HTB_PARMS"))))
-    return HtbClass(message["parent"], settings, *TC_STATS.unpack_from(message.get_attr("TCA_STATS")))
+    sent_bytes, dropped, queued, queued_bytes = TC_STATS.unpack_from(message.get_attr("TCA_STATS"))
+    sent = sum(HTB_XSTATS.unpack_from(message.get_attr("TCA_XSTATS")))
+    return HtbClass(message["parent"], settings, sent_bytes, dropped, queued, queued_bytes, sent)

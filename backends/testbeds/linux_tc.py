@@ -1,15 +1,20 @@
-"""The testbed `linux-tc`: slices are HTB classes that the operator has made. Only their rates are changed."""
+"""The testbed `linux-tc`: slices are HTB classes that the operator has made. Only their rates are changed.
+
+Where every class borrows, what one leaves goes to the others, so the link is a `quota` cell. Otherwise it is `slicing`.
+"""
 
 from collections.abc import Mapping, Sequence
 from typing import Annotated
 
 from pydantic import Field
 
-from slotwise.backends.testbeds.htb import LARGEST, Htb, HtbClass, Settings, at_rate, handle_of
-from slotwise.backends.testbeds.sliced import RealSlice, SlicedLink, within
+from slotwise.backends.testbeds.htb import LARGEST, NO_PARENT, Htb, HtbClass, Settings, at_rate, handle_of
+from slotwise.backends.testbeds.sla_slices import SlaSlice, quota_spec
+from slotwise.backends.testbeds.sliced import SlicedLink, within
 from slotwise.controller.bridge.testbed import Description, SlotClock, TestbedError, growth
 from slotwise.controller.errors import InputError, validated
-from slotwise.controller.problems.slicing.spec import MAX_BLOCKS, MAX_SLICES, SlicingReport
+from slotwise.controller.problems.quota.spec import QuotaAllocation, QuotaReport, QuotaSpec
+from slotwise.controller.problems.slicing.spec import MAX_BLOCKS, MAX_SLICES, SlicingReport, SlicingSpec
 
 ClassId = Annotated[str, Field(pattern=r"^[0-9a-fA-F]{1,4}:[0-9a-fA-F]{1,4}$")]
 # What a class with no blocks gets, since HTB refuses a rate of 0.
@@ -21,7 +26,7 @@ LEAST_BLOCKS_A_SLICE = 4
 STANDING_SHARE = 0.01
 
 
-class TcSlice(RealSlice):
+class TcSlice(SlaSlice):
     class_id: ClassId = Field(alias="class")
 
 
@@ -37,6 +42,8 @@ class TcLink(SlicedLink):
 
 
 class LinuxTc:
+    spec: SlicingSpec | QuotaSpec
+
     def __init__(self, description: Description) -> None:
         link = validated(TcLink, description.table, description.source)
         self._names = [part.class_id for part in link.slices] + ([link.learning_class] if link.learning_class else [])
@@ -51,7 +58,7 @@ class LinuxTc:
             raise
         self._clock = SlotClock(link.slot_seconds)
         self._learning_blocks = 0
-        self._packet_bytes = [1500.0] * len(link.slices)
+        self._buffer_bytes = [1500.0] * len(link.slices)
         self._totals = {name: [0.0] * len(link.slices) for name in ("served_bytes", "lost_bytes", "lost_packets")}
 
     def _describe(self, link: TcLink, description: Description) -> None:
@@ -66,63 +73,90 @@ class LinuxTc:
             self._found.append(description.found.setdefault(f"{self._htb.index}/{handle:x}", now.settings))
         link_bps = link.link_bps or 8 * sum(found["rate"] for found in self._found)
         self._standing_rate = STANDING_SHARE * link_bps / 8 if link.learning_class else 0.0
-        rate = link_bps / 8 - self._standing_rate
-        # A class waits out each packet at the rate at which it was sent, whatever rate it is given meanwhile. With
-        # blocks smaller than a packet, a slice that had few would stay shut for many slots.
-        blocks = link.blocks or min(int(rate * link.slot_seconds / self._htb.frame_bytes), USUAL_BLOCKS)
-        if not link.blocks and blocks < (least := min(LEAST_BLOCKS_A_SLICE * len(link.slices), USUAL_BLOCKS)):
-            seconds = 1.05 * least * self._htb.frame_bytes / rate
-            raise InputError(
-                f"{description.source}: a slot carries only {blocks} full packets, too few to divide; "
-                f"set slot_seconds to {seconds:.3g} or more, or give blocks if your packets are small"
-            )
-        self._block_rate = rate / blocks
+        self._rate = rate = link_bps / 8 - self._standing_rate
         limits = self._htb.byte_limits()
         slices = [
             part.model_copy(update={"queue_limit_bytes": part.queue_limit_bytes or limits.get(handle) or None})
             for part, handle in zip(link.slices, self._handles)
         ]
-        shared = link.model_copy(update={"link_bps": 8 * rate, "blocks": blocks})
-        self.spec = shared.cell_spec(slices, description.source, reports_loss=True, reports_block_bytes=True)
+        fixed = [
+            part.class_id
+            for part, found, now in zip(slices, self._found, self._classes)
+            if found["ceil"] <= found["rate"] or now.parent == NO_PARENT
+        ]
+        blocks = link.blocks or (self._whole_packets(link, description.source) if fixed else USUAL_BLOCKS)
+        self._block_rate = rate / blocks
+        out_of_band = link.learning_out_of_band or not link.learning_class
+        shared = link.model_copy(update={"link_bps": 8 * rate, "blocks": blocks, "learning_out_of_band": out_of_band})
+        if not fixed:
+            ceilings = [min(found["ceil"] / rate, 1.0) for found in self._found]
+            self.spec = quota_spec(shared, slices, ceilings, description.source, reports=["lost_bytes"])
+        elif any({"slas", "floor_share", "ceiling_share"} & part.model_fields_set for part in link.slices):
+            raise InputError(
+                f"{description.source}: SLAs and shares need classes that borrow, and class {fixed[0]} can't; "
+                "give it a parent class, and a ceil above its rate"
+            )
+        else:
+            self.spec = shared.cell_spec(slices, description.source, reports_loss=True, reports_block_bytes=True)
 
-    def read(self) -> SlicingReport | None:
+    def _whole_packets(self, link: TcLink, source: str) -> int:
+        """A class waits out each packet at the rate at which it was sent, whatever rate it is given meanwhile.
+
+        With blocks smaller than a packet, a slice that had few would stay shut for many slots.
+        """
+        blocks = min(int(self._rate * link.slot_seconds / self._htb.frame_bytes), USUAL_BLOCKS)
+        if blocks < (least := min(LEAST_BLOCKS_A_SLICE * len(link.slices), USUAL_BLOCKS)):
+            seconds = 1.05 * least * self._htb.frame_bytes / self._rate
+            raise InputError(
+                f"{source}: a slot carries only {blocks} full packets, too few to divide; "
+                f"set slot_seconds to {seconds:.3g} or more, or give blocks if your packets are small"
+            )
+        return blocks
+
+    def read(self) -> SlicingReport | QuotaReport | None:
         if not self._clock.tick():
             return None
         earlier, self._classes = self._classes, self._read_classes()
-        count, blocks = len(self.spec.slices), self.spec.blocks
-        backlog, served, lost = [], [], []
-        for index, before, now in zip(range(count), earlier, self._classes):
-            sent_bytes = growth(before.sent_bytes, now.sent_bytes)
-            # The kernel counts drops in packets, so their size is taken from the packets around them.
-            if packets := growth(before.sent_packets, now.sent_packets) + now.queued_packets:
-                self._packet_bytes[index] = (sent_bytes + now.queued_bytes) / packets
-            dropped = growth(before.dropped_packets, now.dropped_packets)
-            backlog.append(now.queued_bytes)
-            served.append(sent_bytes)
-            lost.append(dropped * self._packet_bytes[index])
-            for totals, amount in zip(self._totals.values(), (sent_bytes, lost[-1], dropped)):
-                totals[index] += amount
-
+        spec, slot, count = self.spec, self._clock.slot, len(self.spec.slices)
+        backlog = [each.queued_bytes for each in self._classes[:count]]
+        served, lost = zip(*map(self._count, range(count), earlier, self._classes))
         rates = [each.settings["rate"] for each in self._classes]
-        applied = within([rate / self._block_rate for rate in rates[:count]], blocks)
         learning_blocks = self._learning_blocks
         if self._standing_rate:
             learning_blocks = max(round((rates[-1] - self._standing_rate) / self._block_rate), 0)
-        return SlicingReport(
-            self._clock.slot,
-            applied,
-            backlog,
-            served,
-            min(learning_blocks, blocks - sum(applied)),
-            lost,
-            block_bytes=[self.spec.block_bytes] * count,
-        )
+        if isinstance(spec, SlicingSpec):
+            applied = within([rate / self._block_rate for rate in rates[:count]], spec.blocks)
+            paid = min(learning_blocks, spec.blocks - sum(applied))
+            return SlicingReport(slot, applied, backlog, served, paid, lost, block_bytes=[spec.block_bytes] * count)
+        least = [rate / max(self._rate, sum(rates[:count])) for rate in rates[:count]]
+        most = [min(each.settings["ceil"] / self._rate, 1.0) for each in self._classes[:count]]
+        paid = min(learning_blocks, int((1 - sum(least)) * spec.blocks + 0.5))
+        # A slot that a hold-up made longer would read as a higher rate.
+        scale = spec.slot_seconds / self._clock.elapsed_seconds
+        sent, dropped = ([scale * amount for amount in amounts] for amounts in (served, lost))
+        return QuotaReport(slot, least, most, [0.0] * count, backlog, sent, paid, lost_bytes=dropped)
 
-    def apply(self, allocation: Sequence[int], learning_blocks: int) -> None:
+    def _count(self, index: int, before: HtbClass, now: HtbClass) -> tuple[float, float]:
+        """The bytes that a class served and lost in the slot."""
+        sent_bytes = growth(before.sent_bytes, now.sent_bytes)
+        # The kernel counts drops in buffers, so their size is taken from the buffers around them.
+        if buffers := growth(before.sent_buffers, now.sent_buffers) + now.queued_buffers:
+            self._buffer_bytes[index] = (sent_bytes + now.queued_bytes) / buffers
+        dropped = growth(before.dropped_buffers, now.dropped_buffers)
+        lost_bytes = dropped * self._buffer_bytes[index]
+        for totals, amount in zip(self._totals.values(), (sent_bytes, lost_bytes, dropped)):
+            totals[index] += amount
+        return sent_bytes, lost_bytes
+
+    def apply(self, allocation: Sequence[int] | QuotaAllocation, learning_blocks: int) -> None:
         self._learning_blocks = learning_blocks
-        rates = [(blocks or SHUT_BLOCKS) * self._block_rate for blocks in allocation]
-        rates.append(self._standing_rate + learning_blocks * self._block_rate)
-        self._write([at_rate(found, rate) for found, rate in zip(self._found, rates)])
+        shut, learning = SHUT_BLOCKS * self._block_rate, self._standing_rate + learning_blocks * self._block_rate
+        if isinstance(allocation, QuotaAllocation):
+            shares = zip(allocation.min_share, allocation.max_share)
+            rates = [(least * self._rate or shut, most * self._rate if most < 1 else LARGEST) for least, most in shares]
+        else:
+            rates = [(blocks * self._block_rate or shut, LARGEST) for blocks in allocation]
+        self._write([at_rate(found, *pair) for found, pair in zip(self._found, [*rates, (learning, LARGEST)])])
 
     def restore(self) -> None:
         self._learning_blocks = 0

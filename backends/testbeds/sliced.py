@@ -1,4 +1,4 @@
-"""What the descriptions of the three slicing testbeds share."""
+"""What the descriptions of the testbeds with slices share."""
 
 from collections.abc import Sequence
 from typing import Any

@@ -23,6 +23,9 @@ class RemoteControl:
     def __init__(self, url: str) -> None:
         # A new connection may be to a gNB that has restarted, and has forgotten what it was told.
         self.connections = 0
+        # The gNB's periods so far, by its metrics. A new connection skips one, since some may have been missed.
+        self.periods = 0
+        self._timestamp: Any = None
         self._url = url
         self._stack = ExitStack()
         self._socket: ClientConnection | None = None
@@ -64,6 +67,7 @@ class RemoteControl:
                 limits: dict[str, Any] = {"open_timeout": REPLY_SECONDS, "close_timeout": 1, "max_size": MESSAGE_BYTES}
                 self._socket = self._stack.enter_context(connect(self._url, proxy=None, compression=None, **limits))
                 self.connections += 1
+                self.periods += 1
                 if error := self._ask(self._socket, "metrics_subscribe", {}):
                     raise ValueError(f"no metrics ({error}); set metrics.enable_json in the gNB's configuration")
             yield self._socket
@@ -86,5 +90,6 @@ class RemoteControl:
             raise ValueError("a message is no JSON object")
         # The other layers send metrics too, under other keys.
         if "cells" in message:
-            self._metrics = message
+            self.periods += message.get("timestamp") != self._timestamp
+            self._metrics, self._timestamp = message, message.get("timestamp")
         return message

@@ -54,10 +54,17 @@ class Host:
         shown = json.loads(self.run("tc", "-s", "-j", "qdisc", "show", "dev", "eth0"))
         return next(each for each in shown if each["kind"] == "bfifo")
 
-    def burst(self, packets):
+    def burst(self, buffers, segments=1):
         """Frames of 1,000 bytes into class 1:10. They end at the other end of the veth, in the same namespace."""
-        send = f"for _ in range({packets}): udp.sendto(bytes(958), ('192.0.2.2', 1010))"
-        self.run(sys.executable, "-S", "-c", f"from socket import *\nudp = socket(type=SOCK_DGRAM)\n{send}")
+        udp_segment = 103
+        script = f"""
+from socket import *
+udp = socket(type=SOCK_DGRAM)
+udp.setsockopt(IPPROTO_UDP, {udp_segment}, 958)
+for _ in range({buffers}):
+    udp.sendto(bytes(958 * {segments}), ("192.0.2.2", 1010))
+"""
+        self.run(sys.executable, "-S", "-c", script)
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""A test double of srsRAN's remote control, on a real WebSocket. It has no radio: a block always carries the same.
+"""A test double of srsRAN's remote control, on a real WebSocket. Its scheduler runs every millisecond.
 
 It follows remote_server.cpp, du_high_remote_commands.cpp, du_cell_manager.cpp and the scheduler's JSON generator.
 """
@@ -6,56 +6,49 @@ It follows remote_server.cpp, du_high_remote_commands.cpp, du_cell_manager.cpp a
 import json
 import threading
 from contextlib import suppress
-from dataclasses import dataclass
 
 from websockets import ConnectionClosed
 from websockets.sync.server import serve
 
-
-@dataclass
-class Ue:
-    sd: int
-    # In blocks' worth.
-    arriving: float
-    backlog: float = 0.0
+from support.gnb_scheduler import Cell, Slice
 
 
 class Gnb:
-    def __init__(self, quotas, blocks=51, block_bytes=10_000, period_seconds=1.0):
+    def __init__(self, quotas, blocks=52, block_bytes=87, period_seconds=0.1):
         """`quotas` are the configured (min, max) percentages, by the sd of each slice."""
         self.quotas = dict(quotas)
-        self.ues = {}
+        self.downlink, self.uplink = Cell(blocks, block_bytes, 10**6), Cell(blocks, block_bytes, 10**6)
         self.commands = []
         self.greatest_sum = 0
         self.refusal = ""
         self.subscribers = set()
-        self._blocks, self._block_bytes, self._period_seconds = blocks, block_bytes, period_seconds
+        self._blocks, self._period_seconds = blocks, period_seconds
         self._periods = 0
         self._server = serve(self._talk, "127.0.0.1", 0, compression=None, max_size=16 * 1024)
         self.table = {"url": f"ws://127.0.0.1:{self._server.socket.getsockname()[1]}", "blocks": blocks}
-        self.table |= {"slot_seconds": period_seconds, "link_bps": 8 * blocks * block_bytes / period_seconds}
+        self.table |= {"slot_seconds": period_seconds, "link_bps": 8000 * blocks * block_bytes}
         threading.Thread(target=self._server.serve_forever, daemon=True).start()
 
-    def period(self):
-        """Serves each UE its slice's minimum, then more up to the maximum in the UEs' order; and sends the metrics."""
-        free, sent = self._blocks, dict.fromkeys(self.ues, 0)
-        for ue in self.ues.values():
-            ue.backlog += ue.arriving
-        for bound in (0, 1):
-            for rnti, ue in self.ues.items():
-                limit = int(self.quotas.get(ue.sd, (0, 100))[bound] / 100 * self._blocks)
-                more = min(limit - sent[rnti], ue.backlog, free)
-                sent[rnti], ue.backlog, free = sent[rnti] + more, ue.backlog - more, free - more
-        size, self._periods = self._block_bytes, self._periods + 1
-        ues = [
-            {
-                "rnti": rnti,
-                "cqi": 15,
-                "dl_bs": int(ue.backlog * size),
-                "dl_brate": 8 * size * sent[rnti] / self._period_seconds,
-            }
-            for rnti, ue in self.ues.items()
-        ]
+    def period(self, before_slot=lambda: None):
+        """Runs the slots of one period, and sends its metrics. One quota holds in both directions."""
+        for cell in (self.downlink, self.uplink):
+            for sd, ratios in self.quotas.items():
+                part = cell.slices.setdefault(sd, Slice(0, 0))
+                part.least, part.most = (int(ratio / 100 * self._blocks) for ratio in ratios)
+            for ue in cell.ues.values():
+                ue.reported = 0
+        for _ in range(round(1000 * self._period_seconds)):
+            before_slot()
+            self.downlink.run_slot()
+            if self.uplink.ues:
+                self.uplink.run_slot()
+        self._periods += 1
+        ues = []
+        for rnti, ue in self.downlink.ues.items():
+            ues.append({"rnti": rnti, "dl_bs": ue.backlog, "dl_brate": 8 * ue.reported / self._period_seconds})
+            ues[-1] |= {"cqi": round(15 * ue.channel), "bsr": 0, "ul_brate": 0.0}
+            if sender := self.uplink.ues.get(rnti):
+                ues[-1] |= {"bsr": sender.backlog, "ul_brate": 8 * sender.reported / self._period_seconds}
         cell = {"cell_metrics": {"max_latency": 90}} | ({"ue_list": ues} if ues else {})
         self.send(json.dumps({"du": {"du_high": {}}, "timestamp": "another layer's"}))
         self.send(json.dumps({"cells": [cell], "timestamp": f"period {self._periods}"}, indent=2))

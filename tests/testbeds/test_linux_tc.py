@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from support.bridge import RULE, example
+from support.bridge import EXAMPLES, RULE, example
 from support.kernel import Host
 from support.needs import need, program
 from support.service import eventually, launch
@@ -56,6 +56,37 @@ def test_drops_are_counted_as_the_kernel_does_and_only_given_classes_change_unti
     assert (bulk["served_bytes_total"], bulk["lost_packets_total"]) == (kernel["bytes"], kernel["drops"])
     assert bulk["lost_bytes_total"] == 1000 * kernel["drops"]
     assert host.classes() == found
+
+
+@pytest.mark.parametrize("segments", [3, 12])
+def test_with_segmentation_offload_the_bytes_lost_are_those_offered_and_not_sent(host, start_bridge, segments):
+    bridge = start_bridge("linux-tc", TABLE, *RULE, "--dry-run", "--status-seconds", 0.1, wrapper=host.enter)
+    eventually(lambda: bridge.saw("bridge_status"))
+    host.burst(400, segments)
+    eventually(lambda: not host.queue()["backlog"])
+    statuses = len(bridge.events("bridge_status"))
+    eventually(lambda: bridge.saw("bridge_status", statuses + 2))
+    bulk, kernel = bridge.stop()["units"]["bulk"], host.queue()
+    assert kernel["drops"] > 100
+    assert bulk["lost_bytes_total"] == pytest.approx(400 * segments * 1000 - kernel["bytes"], rel=0.05)
+
+
+def test_where_every_class_borrows_the_link_is_a_quota_cell_and_ceilings_stay(host, start_bridge):
+    host.run(*"tc class change dev eth0 parent 1:1 classid 1:10 htb rate 20mbit ceil 50mbit quantum 1500".split())
+    found = host.classes()
+    bridge = start_bridge("linux-tc", TABLE, *RULE, "--status-seconds", 0.5, wrapper=host.enter)
+    during = eventually(lambda: bridge.saw("bridge_status") and host.classes())
+    assert "ceil 50Mbit" in during["1:10"] and "ceil 40Mbit" in during["1:20"]
+    summary = bridge.stop()
+    assert summary["units"]["video"]["applied_min_share"] > 0.6 and not summary["refused_reports"]
+    assert host.classes() == found
+
+
+def test_on_real_queues_with_real_tcp_more_slas_are_kept_than_with_no_control():
+    command = [sys.executable, "-m", "benchmarks.kernel_quota", "--seconds", "20"]
+    results = json.loads(subprocess.check_output(command, cwd=EXAMPLES.parents[1]))
+    alone = results["no control"]["sla_violations"]
+    assert max(results[policy]["sla_violations"] for policy in ("rule", "default")) < alone
 
 
 def test_a_dry_run_shows_what_it_would_ask_and_changes_nothing(host, start_bridge):
@@ -109,6 +140,7 @@ def test_when_a_class_is_deleted_reports_go_stale_the_rest_are_restored_and_it_i
         ({"interface": "eth9"}, "no interface 'eth9'"),
         ({"learning_class": "1:99"}, "no HTB class 1:99"),
         ({"learning_class": "1:1"}, "must be a leaf"),
+        ({"slices": [{"name": "a", "class": "1:10", "slas": [{"rate_mbps": 1}]}]}, "class 1:10 can't"),
         ({"slot_seconds": 0.001}, "set slot_seconds to"),
     ],
 )
