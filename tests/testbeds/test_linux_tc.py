@@ -72,7 +72,7 @@ def test_with_segmentation_offload_the_bytes_lost_are_those_offered_and_not_sent
 
 
 def test_where_every_class_borrows_the_link_is_a_quota_cell_and_ceilings_stay(host, start_bridge):
-    host.run(*"tc class change dev eth0 parent 1:1 classid 1:10 htb rate 20mbit ceil 50mbit quantum 1500".split())
+    host.run("tc", "-batch", "-", input="class change dev eth0 parent 1:1 classid 1:10 htb rate 20mbit ceil 50mbit")
     found = host.classes()
     bridge = start_bridge("linux-tc", TABLE, *RULE, "--status-seconds", 0.5, wrapper=host.enter)
     during = eventually(lambda: bridge.saw("bridge_status") and host.classes())
