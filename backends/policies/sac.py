@@ -43,7 +43,7 @@ class EdgeSacSettings(SacSettings):
     critic_unit: float = 0.12
     # Counterfactual actions lie around the actor's, at distances spread evenly in the logarithm between these.
     counterfactual: bool = True
-    counterfactual_logs: tuple[float, float] = (0.01, 0.3)
+    counterfactual_logs: tuple[float, float] = (0.01, 0.6)
     # Beyond its bounds an action changes nothing. This slope in the reward leads the actor back.
     return_slope: float = 1.0
     # An SLO's reward is minus the CPU, in usual demands, less these times its penalty and its squared log of the rule.

@@ -136,8 +136,9 @@ class Edge:
 
     def outcomes(self, before: EdgeObservation, after: EdgeObservation) -> Floats:
         """[service, outcome columns] for the slot that was decided on `before` and reported in `after`."""
-        usual = after.shares([part.usual for part in after.estimates])
-        return self.node.outcomes(after.granted, after.demand, usual)
+        demand, usual = [part.demand for part in after.estimates], [part.usual for part in after.estimates]
+        shares = after.shares(after.applied + demand + usual).reshape(3, -1, 3)
+        return self.node.outcomes(shares[0], shares[1], shares[2])
 
     def formula(self, outcomes: Floats) -> Floats:
         return outcome.formula(outcomes)
