@@ -53,7 +53,7 @@ class Column:
             if (self.marks == "." and not whole) or not self.cells.str.contains(".", regex=False).any():
                 return self._checked(self.cells, whole)
         text, missing = self.rewritten("^\u2212", "-"), self.missing()
-        fits = {mark: text.matches(spelling) | missing for mark, spelling in SPELLINGS.items()}
+        fits = {mark: text.matches(spelling.replace(r"\d", "[0-9]")) | missing for mark, spelling in SPELLINGS.items()}
         self.refuse(~fits["."] & ~fits[","], "which is not a number; correct it or delete the row")
         mark = max(fits, key=lambda each: fits[each].sum())
         self.refuse(~fits[mark], "with another decimal mark than other rows; use one")

@@ -24,7 +24,7 @@ def read_usage(table: Table) -> tuple[list[Demand], str]:
     seconds = read_seconds(table) if timed or requests else np.arange(table.rows, dtype=np.float64)
     codes, names = np.zeros(table.rows, np.int64), [""]
     if "service" in columns and (not requests or "service" in table.header.named):
-        codes, names = pd.factorize(columns["service"].cells)
+        codes, names = pd.factorize(columns["service"].rewritten("\u00a0", " ").cells)
     if not requests:
         table.check_one_series("service", codes, seconds)
     rows, stem = np.lexsort((seconds, codes)), re.sub(r"(?i)(\.(csv|tsv|txt|json|gz))+$", "", path.name)

@@ -4,9 +4,12 @@ import json
 import pickle
 import shlex
 
+import gymnasium
 import numpy as np
 import pytest
+from typer.testing import CliRunner
 
+from slotwise.cli.main import build_app
 from slotwise.controller.errors import InputError
 from slotwise.simulator.scenario import load_scenario
 from slotwise.simulator.traces.columns import with_columns
@@ -47,8 +50,8 @@ KNOWN = {
         {("trace", "cpu", "real"): [4.5], ("trace", "memory", "real"): [MIB]},
     ),
     "two services": (
-        "time,Name,CPU %\n0,api,70%\n0,sum,1%\n5,api,60%\n5,sum,3%\n",
-        {("api", "cpu", "share"): [0.7, 0.6], ("sum", "cpu", "share"): [0.01, 0.03]},
+        "time,Name,CPU %\n0,my api,70%\n0,sum,1%\n5,my\u00a0api,60%\n5,sum,3%\n",
+        {("my api", "cpu", "share"): [0.7, 0.6], ("sum", "cpu", "share"): [0.01, 0.03]},
     ),
     "a pod's containers, one with no limit": (
         "time,Pod,Container,CPU (millicores),cpu limit\n0,p,main,200,500\n0,p,log,5,0\n",
@@ -189,3 +192,20 @@ def test_a_drive_test_averages_repeated_seconds_and_holds_a_missing_cqi(saved):
 def test_a_public_drive_test_has_a_cqi_for_each_second():
     drive = read_drive(real_trace("drive/B_2019.11.26_15.02.50.csv.gz"))
     assert (drive.step_seconds, len(drive.cqi), np.isnan(drive.cqi).any()) == (1, 3559, False)
+
+
+def test_the_option_reaches_run_compare_and_gymnasium(saved, tmp_path):
+    path, option = saved("a,b\n" + "16,0\n" * 20), "cpu=a:cores"
+    common = ["edge-paper", "--policy=rule", "--trace", str(path), "--columns", option]
+    run, compare = (
+        CliRunner().invoke(build_app(), arguments, catch_exceptions=False)
+        for arguments in (
+            ["run", *common, "--slots=20", "--json"],
+            ["compare", *common, "--slots=20", "--seeds=1", "--jobs=1", "--out", str(tmp_path / "out")],
+        )
+    )
+    assert json.loads(run.stdout)["total"]["resources"]["cpu"]["demand"] == pytest.approx(0.25)
+    assert compare.exit_code == 0
+    environment = gymnasium.make("slotwise.simulator.gym:Edge-v0", scenario="edge-paper", traces=[path], columns=option)
+    environment.reset(seed=0)
+    assert "a as cores" in environment.unwrapped.world.notes[0]

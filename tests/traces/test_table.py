@@ -72,6 +72,7 @@ REFUSED = {
     "a,b\n1,2\n": "no known format.*'a', 'b'",
     "Lab\n\ncpu,memory\n0.1,0.2\n\n0.1,lots\n": "line 6: memory is 'lots', which is not a number",
     tarred(a=CLEAN.encode() * 50)[:-40]: "can't be unpacked",
+    "cpu\n0\n\uff11\n": "line 3: .* not a number",
     "cpu\n0.1\n#REF!\n": "line 3: cpu is '#REF!'",
     "cpu\n0.1\ninf\n": "line 3: cpu is 'inf', which is too large",
     "cpu,memory\n0,1,0,2\n": "line 2: more cells than titles",
