@@ -1,9 +1,10 @@
 """`slotwise recommend`."""
 
+import gc
 import json
 import os
 import time
-from contextlib import closing
+from contextlib import ExitStack
 from datetime import datetime
 from pathlib import Path
 from typing import Annotated
@@ -69,7 +70,12 @@ def command(
                 with_columns(files or (), columns), days or history.MAX_DAYS, step_seconds
             )
         else:
-            with closing(Prometheus(prometheus, os.environ.get("SLOTWISE_PROMETHEUS_TOKEN"), tls_ca)) as server:
+            # Replies are millions of short-lived lists, and looking for cycles in them took most of the time.
+            with ExitStack() as stack:
+                server = Prometheus(prometheus, os.environ.get("SLOTWISE_PROMETHEUS_TOKEN"), tls_ca)
+                stack.callback(server.close)
+                stack.callback(gc.set_threshold, *gc.get_threshold())
+                gc.set_threshold(1_000_000)
                 span = _end_seconds(until), days or 14
                 services, notes = cluster.from_prometheus(
                     server, namespace or (), label or (), *span, lambda done: advance(int(done * PROGRESS_STEPS))

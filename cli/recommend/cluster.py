@@ -3,6 +3,7 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from multiprocessing.pool import ThreadPool
 
 import numpy as np
 
@@ -18,6 +19,8 @@ MEMORY, CPU = "container_memory_working_set_bytes", "container_cpu_usage_seconds
 # What VPA does after an OOM kill, since the use that was measured stopped at the limit.
 AFTER_OOM_FACTOR, AFTER_OOM_BYTES = 1.2, 100 * 2**20
 AT_LIMIT = 0.95
+# The server works on one while another is parsed. Its default limit is 20, for all of its users.
+QUERIES_AT_ONCE = 3
 
 
 def matchers(labels: Sequence[str]) -> list[str]:
@@ -51,9 +54,11 @@ def from_prometheus(
     if len(clusters := sorted({each.get("cluster", "") for each in live})) > 1:
         raise InputError(f"{server.host} holds the clusters {clusters[:10]}; choose one with --label cluster=NAME")
     services: list[Service] = []
-    for done, name in enumerate(names, 1):
-        services += _Namespace(server, name, chosen, end, days).services()
-        advance(done / len(names))
+    with ThreadPool(QUERIES_AT_ONCE) as pool:
+        parts = pool.imap(lambda name: _Namespace(server, name, chosen, end, days).services(), names)
+        for done, part in enumerate(parts, 1):
+            services += part
+            advance(done / len(names))
     notes = [f"{server.host}: {len(services):,} containers in {len(names):,} namespaces, over the last {days} days."]
     notes += [f"No container ran in the namespace {name!r}." for name in namespaces if name not in names]
     if not any(service.container and service.container.kind != "Pod" for service in services):

@@ -75,7 +75,7 @@ def features(batch: Batch, resource: str, steps: NDArray[np.int64]) -> Features:
 
 
 def _ago(steps: NDArray[np.int64], series: Amounts, back: int = 1) -> Amounts:
-    return series[:, np.maximum(steps - max(back, 1), 0)]
+    return series.take(steps - max(back, 1), axis=1, mode="clip")
 
 
 def _logarithm(batch: Batch, resource: str) -> tuple[Amounts, Amounts]:

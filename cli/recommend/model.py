@@ -11,7 +11,8 @@ from slotwise.cli.recommend.batch import Batch
 from slotwise.cli.recommend.features import features
 from slotwise.controller.problems.edge.spec import FORECAST_COST, Amounts
 
-MOST_STEPS = 3000
+# To learn from: steps of each service, and of all.
+MOST_STEPS, MOST_SAMPLES = 3000, 150_000
 MINIBATCH = 512
 CORRECTION_SCALE = 0.3
 # The model has an output for each of these multiples of a resource's cost, and the one for 1 is recommended.
@@ -55,7 +56,8 @@ class Model:
     def __init__(self, batch: Batch, resource: str, seed: int = 0) -> None:
         """Learns from the steps that each service of the batch has `seen`, after its first day."""
         self._resource, recipe = resource, RECIPES[resource]
-        steps = np.random.default_rng(seed).permutation(np.arange(batch.day_steps, batch.seen.max()))[:MOST_STEPS]
+        steps = np.random.default_rng(seed).permutation(np.arange(batch.day_steps, batch.seen.max()))
+        steps = steps[: min(MOST_STEPS, MOST_SAMPLES // len(batch.seen))]
         seen, use = features(batch, resource, steps), batch.use[resource][:, steps]
         rows = np.isfinite(use) & (steps < batch.seen[:, None])
         chances = (seen.usual / batch.smallest[resource][:, None] + 10) ** recipe.size_power
