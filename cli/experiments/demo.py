@@ -1,10 +1,10 @@
-"""A real service that learns from a cold start, beside the rule on the same traffic."""
+"""A real service that learns from a cold start, beside the rule, a static quota and no control."""
 
 from pathlib import Path
 from statistics import fmean
 from tempfile import TemporaryDirectory
 
-from slotwise.cli.display import console, number
+from slotwise.cli.display import console
 from slotwise.cli.experiments.comparison import page
 from slotwise.cli.experiments.grid import RULE
 from slotwise.cli.experiments.store import Store
@@ -18,16 +18,17 @@ from slotwise.simulator.loop import READINGS, simulate
 from slotwise.simulator.scenario import load_scenario
 from slotwise.simulator.world import Scenario, World
 
-SCENARIO = "slicing-stale"
-TRIAL_SLOTS = 1000
+SCENARIO = "quota-shifting"
+TRIAL_SLOTS = 300
 LINES = 8
+# So that each reading of a run holds whole SLA windows, of ten slots.
+STEP_SLOTS = 10 * READINGS
 SHOWN = (
     "slotwise_decisions_total",
     "slotwise_policy_version",
     "slotwise_learner_updates_total",
     "slotwise_samples_forwarded_total",
-    "slotwise_learning_applied_blocks_total",
-    "slotwise_slice_lost_bytes_total",
+    "slotwise_slice_sla_missed_windows_total",
 )
 
 
@@ -36,15 +37,15 @@ def run_demo(seconds: float, out: Path) -> None:
     with TemporaryDirectory() as folder, Launched(Path(folder)) as service, Client(service.address) as client:
         screen.print(f"The service listens on {service.address}, with metrics at http://{service.http}/metrics")
         service.wait_for("learner_ready")
-        slots = READINGS * max(round(seconds * _slots_a_second(scenario, client) / READINGS), 1)
-        rule = run_in_process(scenario.world(0), Backends(policy=RULE), slots)
-        learned = _drive(scenario.world(0), client, rule)
+        slots = STEP_SLOTS * max(round(seconds * _slots_a_second(scenario, client) / STEP_SLOTS), 1)
+        beside = _baselines(scenario, slots)
+        learned = _drive(scenario.world(0), client, beside)
         screen.print("\nFrom /metrics:")
         for line in service.get("/metrics")[1].splitlines():
             if line.startswith(SHOWN):
                 screen.print(f"  {line}", soft_wrap=True)
         service.stop()
-    runs = {f"{learned['policy']}, over gRPC": [learned], RULE: [rule]}
+    runs = {f"{learned['policy']}, over gRPC": [learned], **{name: [run] for name, run in beside.items()}}
     point_to(write_report(page(SCENARIO, runs, Backends()), runs, store))
 
 
@@ -56,29 +57,45 @@ def _slots_a_second(scenario: Scenario, client: Client) -> float:
     return TRIAL_SLOTS / seconds
 
 
-def _drive(world: World, client: Client, rule: Summary) -> Summary:
-    screen, slots = console(), rule["slots"]
+def _baselines(scenario: Scenario, slots: int) -> dict[str, Summary]:
+    """The static quota is the better of two, in hindsight: by the SLAs' weights, or by the rule's mean shares."""
+
+    def run(policy: str) -> Summary:
+        return run_in_process(scenario.world(0), Backends(policy=policy), slots)
+
+    rule = run(RULE)
+    shares = [row["min_share"] for row in rule["total"]["slices"].values()]
+    statics = map(run, ["static", "static:" + "/".join(str(int(100 * share / sum(shares))) for share in shares)])
+    static = min(statics, key=lambda each: each["total"]["sla_violations"])
+    return {RULE: rule, "static quota": static, "no control": run("none")}
+
+
+def _drive(world: World, client: Client, beside: dict[str, Summary]) -> Summary:
+    screen, slots, slot_seconds = console(), beside[RULE]["slots"], world.spec.slot_seconds
     driver = RemoteDriver(client, world.spec, realtime=False)
     status = driver.cell.status
-    screen.print(f"Driving {SCENARIO} for {slots:,} slots of 1 ms, from a cold start. {' '.join(world.notes)}\n")
-    screen.print(f"{'':33}{'weighted QoS lost a second':>28}")
-    screen.print(f"{'slot':>9}{'samples':>12}{'updates':>12}{status.policy:>14}{RULE:>14}")
+    screen.print(f"Driving {SCENARIO} for {slots * slot_seconds:,.0f} simulated seconds. {' '.join(world.notes)}\n")
+    screen.print(f"{'':18}{'SLA windows kept, by weight':>56}")
+    screen.print(f"{'second':>8}{'updates':>10}" + "".join(f"{name:>14}" for name in (status.policy, *beside)))
     start, before = 0, world.counts()
 
     def show(slot: int) -> None:
         nonlocal start, before
         if slot % (slots // LINES):
             return
-        counts, lost = driver.counts(), world.figures(before, world.counts(), slot - start)["qos_loss_per_second"]
-        beside = fmean(row["qos_loss_per_second"] for row in rule["history"] if start < row["slot"] <= slot)
+        missed = [world.figures(before, world.counts(), slot - start)["sla_violations"]]
+        missed += [_missed(run, start, slot) for run in beside.values()]
         start, before = slot, world.counts()
-        screen.print(
-            f"{slot:>9,}{counts['samples_forwarded']:>12,}{counts['updates']:>12,}{lost:>14,.0f}{beside:>14,.0f}"
-        )
+        kept = "".join(f"{1 - share:>14.1%}" for share in missed)
+        screen.print(f"{slot * slot_seconds:>8,.0f}{driver.counts()['updates']:>10,}{kept}")
 
     result = simulate(world, driver, slots, show)
-    lost = [number(tail["qos_loss_per_second"]) for tail in (result.tail, rule["tail"])]
-    screen.print(f"\nIn the last quarter the policy lost {lost[0]} a second, and the rule {lost[1]}.")
+    kept = ", ".join(f"{name} {1 - run['total']['sla_violations']:.1%}" for name, run in beside.items())
+    screen.print(f"\nIn all, {status.policy} kept {1 - result.total['sla_violations']:.1%} of SLA windows; {kept}.")
     trip = f"p50 {driver.trip_us(0.5)} µs, p99 {driver.trip_us(0.99)} µs"
     screen.print(f"{slots:,} decisions over gRPC in {result.wall_seconds:.0f} s; round trip {trip}.")
     return summarise(world, result, policy=status.policy, plane=status.plane, reward=status.reward, seed=0)
+
+
+def _missed(run: Summary, start: int, end: int) -> float:
+    return fmean(row["sla_violations"] for row in run["history"] if start < row["slot"] <= end)
