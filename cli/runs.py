@@ -54,7 +54,7 @@ def run_in_process(
         result = simulate(world, driver, slots, watch)
     chosen: Summary = {"policy": policy, "plane": plane_for(world.spec, backends), "reward": backends.reward}
     if learner:
-        # An LLM judge is checked once more as its reward closes. If it fails, the policy is not worth saving.
+        # A policy whose reward has failed is not worth saving.
         if learner.reward.fault:
             raise SlotwiseError(learner.reward.fault)
         result.total["llm_calls"] = driver.counts()["llm_calls"]

@@ -1,5 +1,6 @@
 """A cell and its learner in one thread, taking turns: slower per slot than the service, but repeatable."""
 
+import sys
 from typing import Any
 
 from slotwise.controller.assembly import build_cell, build_learner
@@ -52,5 +53,10 @@ class Lockstep:
         }
 
     def close(self) -> None:
+        """An LLM judge is checked once more. Raises SlotwiseError if it fails, since the run is then spoilt."""
         if self.learner is not None:
-            self.learner.reward.close()
+            reward = self.learner.reward
+            known = reward.fault
+            reward.close()
+            if reward.fault and not known and sys.exception() is None:
+                raise SlotwiseError(reward.fault)
