@@ -207,3 +207,18 @@ def test_on_a_real_trace_sac_earns_more_than_the_rule_and_the_rule_more_than_per
 def test_an_unknown_kind_of_bayes_is_refused():
     with pytest.raises(InputError, match="use bayes or bayes:relative"):
         run(scenario(HOURLY_JOB), 1, policy="bayes:fast")
+
+
+def test_a_policy_from_other_services_history_sizes_a_new_one_better_than_the_rule_on_its_first_day(tmp_path):
+    def history(name, seed, size, steps):
+        cpu, path = size * np.random.default_rng(seed).choice([1, 3], steps + 1), tmp_path / f"{name}.csv"
+        path.write_text("cpu,memory,bandwidth\n" + "".join(f"{now},0.1,{before}\n" for before, now in pairwise(cpu)))
+        return path
+
+    described, saved = scenario(HOURLY_JOB, shortfall_cost=5), tmp_path / "policy.safetensors"
+    old = described.world(0, [history("a", 1, 0.1, 1500), history("b", 2, 0.02, 1500)])
+    run_in_process(old, Backends(), 1500, save_policy=saved)
+    new = [history("c", 3, 0.05, 288)]
+    started = run_in_process(described.world(0, new), Backends(), 288, start_from=saved)["total"]
+    rule = run(described, 288, new, policy="rule")["total"]
+    assert gap(started["resources"]["bandwidth"]) < 0.6 * gap(rule["resources"]["bandwidth"])

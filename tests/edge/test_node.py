@@ -140,6 +140,15 @@ def test_a_resource_that_is_not_managed_gets_its_floor_and_counts_in_no_figure()
     assert not any(values[0] for name, values in cell.problem.figures().items() if "memory_byte_seconds" in name)
 
 
+def test_reporting_none_of_a_resource_that_is_not_managed_overrides_no_decision():
+    spec = node(unmanaged=["bandwidth"])
+    cell, allocation = build_cell(spec, Backends(plane="out-of-band")), EdgeAllocation([1.0], [1e9], [0.0])
+    for slot in range(5):
+        decided = cell.decide(report(spec, slot, allocation, [[1.0], [1e9], [0.0]])).allocation
+        allocation = EdgeAllocation(decided.cpu_cores, decided.memory_bytes, [0.0])
+    assert cell.overridden == 0
+
+
 def test_a_service_with_a_higher_cost_of_shortfall_gets_more_headroom():
     spec, rng = node({"shortfall_cost": 100}, {}, shortfall_cost=2), np.random.default_rng(0)
     cell = build_cell(spec, Backends(policy="rule"))

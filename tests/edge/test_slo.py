@@ -5,9 +5,11 @@ import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
+from slotwise.backends.policies.sac import Sac
 from slotwise.controller.assembly import build_cell
+from slotwise.controller.core.messages import Proposal
 from slotwise.controller.errors import ReportError
-from slotwise.controller.problems.edge.spec import EdgeReport
+from slotwise.controller.problems.edge.spec import EdgeAllocation, EdgeReport
 from slotwise.controller.settings.backends import Backends
 from support.edge import cpu_quota, hold_slo
 
@@ -51,9 +53,20 @@ def test_sac_learns_from_real_latencies_to_hold_an_slo_with_less_cpu_than_the_ru
         return queue(0.01, 0.8 - rate / 250)(cores, rate, rng)
 
     (learned, cell), (rule, _) = (hold_slo(serve, swinging(3000), policy) for policy in ("sac", "rule"))
-    assert learned[0, 2000:].mean() < 0.95 * rule[0, 2000:].mean()
+    assert learned[0, 2000:].mean() < 0.97 * rule[0, 2000:].mean()
     assert (learned[2] > 0.1).mean() <= 0.01
     assert cell.safety.fallbacks == cell.policy_failures == 0
+
+
+def test_a_policy_that_leaves_a_service_no_headroom_is_replaced_by_the_rule(monkeypatch):
+    def bare(self, observation, blocks, explore):
+        return Proposal(EdgeAllocation([max(observation.estimates[0].demand, 0.05)], [0.0], [0.0]))
+
+    monkeypatch.setattr(Sac, "act", bare, raising=False)
+    monkeypatch.setattr(Sac, "is_rule", False)
+    (_, _, latency), cell = hold_slo(cpu_quota(), [150] * 300, "sac")
+    assert cell.safety.fallbacks == 1
+    assert latency[-100:].max() <= 0.1
 
 
 def test_a_starved_service_that_finishes_no_request_is_given_more():

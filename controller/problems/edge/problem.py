@@ -76,6 +76,10 @@ class Edge:
             estimates = self.history.known(demand, coming)
         else:
             estimates = self.history.forecast(demand)
+        for resource, managed in enumerate(self._managed):
+            if not managed:
+                for part in estimates[resource::3]:
+                    part.wanted = part.needed = 0.0
         for index, slo in self.history.slos.items():
             slo.add(estimates[3 * index], applied[3 * index], float(report.latency_seconds[index]))
         self._latest = observation = EdgeObservation(applied, estimates, self.node.capacity)
