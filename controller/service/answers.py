@@ -1,6 +1,7 @@
 """The service's end of the slot path: a report's message in, a decision's message out."""
 
 from bisect import bisect_left
+from collections.abc import Callable
 from time import monotonic, perf_counter, time, time_ns
 from typing import Any, Final
 
@@ -25,7 +26,11 @@ class Prepared:
 
 
 class Answers:
-    def __init__(self, open_cells: dict[str, ServedCell], transitions: TransitionLog | None) -> None:
+    def __init__(
+        self, open_cells: dict[str, ServedCell], transitions: TransitionLog | None, worked: Callable[[float], None]
+    ) -> None:
+        """`worked` is told the seconds of each batch, once no single report waits for it."""
+        self._worked, self._told_seconds = worked, 0.0
         self.unknown_cell_reports = 0
         self.bucket_counts = [0] * (len(BUCKETS_SECONDS) + 1)
         self.seconds = 0.0
@@ -72,6 +77,8 @@ class Answers:
         for each in prepared:
             decided += self._commit(each.served, each.report, each.reply)
         self._observe(decided, perf_counter() - began)
+        if index < len(reports):
+            self._tell(0.0)
         return index
 
     def decide(self, served: ServedCell, report: Any) -> Decision[Any]:
@@ -96,7 +103,12 @@ class Answers:
             except Exception as error:
                 served.errors["internal"] += 1
                 _log_failure(served, error)
+        self._tell(perf_counter() - began)
         return bool(unfinished)
+
+    def _tell(self, more_seconds: float) -> None:
+        self._worked(self.seconds - self._told_seconds + more_seconds)
+        self._told_seconds = self.seconds
 
     def _commit(self, served: ServedCell, report: pb.Report, reply: pb.Decision) -> bool:
         try:

@@ -39,16 +39,16 @@ PREFERENCES = {"shortfall_cost", "sample_price_blocks", "policy_group"}
 
 
 class Cells:
-    def __init__(self, settings: ServiceSettings, on_growth: Callable[[], object] = lambda: None) -> None:
-        """`on_growth` is called when there are more slices and services than ever before."""
+    def __init__(self, settings: ServiceSettings, expect: Callable[[int], None] = lambda units: None) -> None:
+        """`expect` is told how many slices and services there will be, before a cell is built."""
         self.open: dict[str, ServedCell] = {}
         self.policies: dict[str, SharedPolicy] = {}
         self.streams = 0
         self.expired = 0
         self.store = CellStore(settings.state_dir, settings.plane)
         self._settings = settings
-        self._units = self._most_units = self._passes = 0
-        self._on_growth = on_growth
+        self._units = self._passes = 0
+        self._expect = expect
         # Open streams, by owner and instance.
         self._streams: Counter[tuple[str, str]] = Counter()
         self._mode_for_all: Mode | None = None
@@ -234,6 +234,7 @@ class Cells:
             reason = f"the service would have {units} slices and services; its max_units is {settings.max_units}"
             raise RefusedError(StatusCode.RESOURCE_EXHAUSTED, reason)
 
+        self._expect(units)
         served = await self.store.run(self._build, record)
         await self.store.run(self._resume, served, previous, self.store.snapshot(old) if old else None)
         if old and old.policy_id != served.policy_id:
@@ -253,9 +254,6 @@ class Cells:
             group = f"{spec.policy_group}/{served.policy_id[:6]}" if spec.policy_group else spec.cell_id
             served.policy = self.policies.setdefault(served.policy_id, SharedPolicy(served.policy_id, group))
             served.policy.members.append(served)
-        if units > self._most_units:
-            self._most_units = units
-            asyncio.get_running_loop().call_soon(self._on_growth)
         return served
 
     def _build(self, record: CellRecord) -> ServedCell:

@@ -1,10 +1,7 @@
 """Puts the service together, and runs it until a signal."""
 
 import asyncio
-import gc
-import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from types import SimpleNamespace
 
 import uvloop
@@ -20,6 +17,7 @@ from slotwise.controller.service.cells import Cells
 from slotwise.controller.service.collector import ServiceCollector
 from slotwise.controller.service.decisions import PARTS, Decisions
 from slotwise.controller.service.link import LearnerLink
+from slotwise.controller.service.pauses import Pauses
 from slotwise.controller.service.watch import Watch
 from slotwise.controller.settings.service import ServiceSettings
 from slotwise.controller.storage.lock import locked
@@ -36,13 +34,6 @@ MESSAGE_BYTES = 4 * 2**20
 LOCAL_CALLS = 128
 TICK_SECONDS = 0.5
 STALLED_SECONDS = 30.0
-# How long another thread may keep the GIL from the slot path. Python's default is five slots.
-SWITCH_SECONDS = 100e-6
-# The garbage collector runs when this many more objects were made than freed. With many cells, the count swings by
-# more than Python's default of 700 while nothing leaks. Much more would let megabytes of garbage lie.
-YOUNG_OBJECTS = 4000
-# The interpreter's own settings, once for each running service.
-_untuned: list[tuple[tuple[int, int, int], float, int]] = []
 
 
 class Service:
@@ -52,11 +43,12 @@ class Service:
         roomy = SimpleNamespace(spec=CellSpec(cell_id="any"), capacity=Capacity(10**9, 0, 1))
         build("planes", settings.plane, roomy, settings.seed, settings)
         self.settings = settings
-        self.cells = Cells(settings, _freeze_survivors)
+        self._pauses = Pauses()
+        self.cells = Cells(settings, self._pauses.expect)
         self.link = LearnerLink(settings, self.cells, folder_lock)
         megabytes = settings.transition_log_megabytes
         self.transitions = TransitionLog(settings.state_dir, megabytes * 1e6) if megabytes else None
-        self.answers = Answers(self.cells.open, self.transitions)
+        self.answers = Answers(self.cells.open, self.transitions, self._pauses.worked)
         self._gate = Gate(settings)
         self.decisions = Decisions(settings, self.cells, self.answers, self.faults)
         self._health = Health(self.faults, STALLED_SECONDS)
@@ -82,7 +74,7 @@ class Service:
         listener = Listener(settings, self._gate, methods, MESSAGE_BYTES)
         local = LocalServer(self._gate, methods, MESSAGE_BYTES, settings.max_streams + LOCAL_CALLS)
         collector = ServiceCollector(settings, self.cells, self.decisions, self.link, self.transitions)
-        with serving_http(settings.http, collector, self._health) as http, _short_pauses():
+        with serving_http(settings.http, collector, self._health) as http, self._pauses.shortened():
             if settings.local_socket:
                 await local.start(settings.local_socket)
             await listener.start()
@@ -127,6 +119,7 @@ class Service:
             except Exception:  # Anyone can install a plane, and decisions go on whatever its `progress` does.
                 log.exception("upkeep_failed")
             await self._write_transitions()
+            self._pauses.collect_if_needed()
 
     async def _write_transitions(self) -> None:
         if self.transitions:
@@ -136,35 +129,6 @@ class Service:
             except OSError as error:
                 self._log_fault = f"the service can't write the transition log: {error.strerror}"
                 log.error("transition_log_failed", {"reason": error})
-
-
-@contextmanager
-def _short_pauses() -> Iterator[None]:
-    """Tunes the interpreter for the slot path, until the last service that a program has embedded ends."""
-    _untuned.append(_untuned[0] if _untuned else (gc.get_threshold(), sys.getswitchinterval(), gc.get_freeze_count()))
-    # What was imported lives for ever, and a full collection that walked it would miss dozens of slots.
-    gc.freeze()
-    gc.set_threshold(YOUNG_OBJECTS)
-    sys.setswitchinterval(SWITCH_SECONDS)
-    try:
-        yield
-    finally:
-        thresholds, interval, frozen = _untuned.pop()
-        if not _untuned:
-            gc.set_threshold(*thresholds)
-            sys.setswitchinterval(interval)
-            if not frozen:
-                gc.unfreeze()
-
-
-def _freeze_survivors() -> None:
-    """A full collection that walked thousands of cells would hold the loop for tens of milliseconds.
-
-    Cycles that are frozen are never freed, so this is done only as the service grows, which it can't for ever.
-    """
-    if _untuned:
-        gc.collect()
-        gc.freeze()
 
 
 def serve(settings: ServiceSettings) -> None:

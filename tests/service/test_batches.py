@@ -13,6 +13,7 @@ from slotwise.controller.core.messages import Weights
 from slotwise.controller.errors import ReportError
 from slotwise.controller.service.answers import Answers
 from slotwise.controller.service.cells import Cells
+from slotwise.controller.service.pauses import Pauses
 from slotwise.controller.service.served import CellRecord, ServedCell
 from slotwise.controller.settings.service import ServiceSettings
 from slotwise.controller.transport.access import Caller
@@ -57,7 +58,7 @@ def answer(answers, named_reports):
 )
 def test_cells_decide_in_any_message_as_they_do_alone(weights, messages):
     together, alone = ({name: served(name, weights[name == "d"]) for name in "abcd"} for _ in range(2))
-    answers, slots = Answers(together, None), dict(zip("abcd", (1000, 2400, 90_000, 1_700_000)))
+    answers, slots = Answers(together, None, Pauses().worked), dict(zip("abcd", (1000, 2400, 90_000, 1_700_000)))
     for message in messages:
         reports, expected = [], []
         for name, step in message:
@@ -83,7 +84,7 @@ def test_cells_that_share_weights_take_one_network_pass(weights):
 
     for each in cells.values():
         each.cell.policy.actor = Counting(each.cell.policy.actor)
-    answers = Answers(cells, None)
+    answers = Answers(cells, None, Pauses().worked)
     for slot in range(20):
         answer(answers, [(name, marked_report(slot)) for name in "adbc"])
     # A batch is also cut short by the clock.
@@ -92,7 +93,7 @@ def test_cells_that_share_weights_take_one_network_pass(weights):
 
 def test_the_sample_is_built_after_the_reply():
     cell = served("a", mode=Mode.ONLINE)
-    answers = Answers({"a": cell}, None)
+    answers = Answers({"a": cell}, None, Pauses().worked)
     for slot in range(4):
         answers.finish()
         answer(answers, [("a", marked_report(slot))])

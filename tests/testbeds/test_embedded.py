@@ -1,6 +1,7 @@
 import gc
 import sys
 import time
+import weakref
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ import pytest
 from slotwise.controller.assembly import build_cell
 from slotwise.controller.embedded import Embedded
 from slotwise.controller.errors import InputError, ReportError
+from slotwise.controller.problems.slicing.spec import SlicingReport, SlicingSpec
 from slotwise.controller.settings.service import ServiceSettings
 from slotwise.controller.storage.transition_log import read_log
 from slotwise.simulator.scenario import load_scenario
@@ -47,6 +49,32 @@ def test_it_decides_as_the_core_does_and_a_bad_report_names_its_field(scenario, 
             controller.decide(report)
         assert sum(controller.service.answers.bucket_counts) == 50
     assert sum(record.HasField("report") for record in read_log(tmp_path)) == 50 * log_megabytes
+
+
+def test_no_collection_walks_a_large_cell_and_garbage_is_still_freed(tmp_path):
+    slices = [{"name": str(index), "deadline_slots": 10_000} for index in range(256)]
+    spec = SlicingSpec(cell_id="large", blocks=256, block_bytes=1, slices=slices, control_delay_slots=64)
+    walked = []
+
+    def count(phase, about):
+        if phase == "start":
+            walked.append(sum(len(gc.get_objects(older)) for older in range(about["generation"] + 1)))
+
+    with Embedded(spec, settings(tmp_path)) as controller:
+        gc.callbacks.append(count)
+        for slot in range(300):
+            controller.decide(SlicingReport(slot, [1] * 256, [5.0] * 256, [1.0] * 256))
+            controller.idle()
+        gc.callbacks.remove(count)
+        assert max(walked) < len(gc.get_objects()) / 3
+
+        garbage = {str(number) for number in range(2 * sys.getallocatedblocks())}
+        freed, cycle = weakref.ref(garbage), [garbage]
+        cycle.append(cycle)
+        gc.collect(1)
+        del garbage, cycle
+        controller.idle(1.0)
+        assert freed() is None
 
 
 def test_a_cell_that_expired_while_the_testbed_was_silent_is_opened_again(tmp_path):
