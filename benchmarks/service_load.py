@@ -9,7 +9,7 @@ from typing import Any
 
 import grpc
 
-from slotwise.backends.policies.dqn import FIRST_UPDATES
+from slotwise.backends.policies.dqn import DQN
 from slotwise.cli.launch import Launched
 from slotwise.controller.assembly import build_cell
 from slotwise.controller.core.spec import CellSpec
@@ -20,7 +20,7 @@ from slotwise.simulator.loop import simulate
 from slotwise.simulator.scenario import load_scenario
 
 # By then `dqn` uses its network.
-TRAINED_UPDATES = 2 * FIRST_UPDATES
+TRAINED_UPDATES = 2 * DQN.rule_updates
 
 
 @contextmanager

@@ -33,6 +33,7 @@ PACKAGES = {
         "link",
         "observation",
         "outcome",
+        "priority",
         "problem",
         "response",
         "rule",
@@ -42,7 +43,6 @@ PACKAGES = {
     "simulator.quota": ("scheduler",),
     "backends.planes": ("dynamic", "fixed", "spare"),
     "backends.algorithms": ("actors", "agents", "network"),
-    "backends.policies": ("dqn",),
 }
 # Each module's name, and its file within the namespace.
 SOURCES = {

@@ -20,10 +20,12 @@ class Dqn:
         self.target = TorchNetwork(sizes, np.random.default_rng(seed))
         self.updates = 0
         self._inputs, self._actions = sizes[0], sizes[-1]
+        self._last_decay = settings.last_learning_rate / settings.first_learning_rate
+        self._not_rule = (torch.arange(sizes[-1]) != settings.rule_action).float()
 
     @torch.inference_mode()
     def update(self, batches: Batches) -> float:
-        settings = self.settings
+        settings, delta = self.settings, self.settings.huber_delta
         states, next_states = tensor(batches.observation), tensor(batches.follow_up[..., : self._inputs])
         actions = tensor(batches.action).long().clamp_(0, self._actions - 1)
         rewards = tensor(batches.reward[..., None]) * settings.reward_scale
@@ -34,14 +36,20 @@ class Dqn:
             q_values = self.q(state)
             td_error = q_values.gather(1, action).sub_(td_target)
             # The gradient of the Huber loss is the error, clipped.
-            self.q.backward(q_values.zero_().scatter_(1, action, td_error.clamp(-1, 1).mul_(weight)))
-            rate = settings.first_learning_rate / (1 + self.updates / settings.rate_halved_updates)
-            self.q.adam(max(rate, settings.last_learning_rate))
+            gradient = torch.zeros_like(q_values).scatter_(1, action, td_error.clamp(-delta, delta))
+            decay = max(1 / (1 + self.updates / settings.rate_halved_updates), self._last_decay)
+            if settings.margin_weight:
+                margin_weight = settings.margin_weight * decay * float(reward.std())
+                rival_action = q_values.add_(self._not_rule, alpha=settings.margin).argmax(1, keepdim=True)
+                gradient.scatter_add_(1, rival_action, torch.full_like(td_error, margin_weight))
+                gradient[:, settings.rule_action] -= margin_weight
+            self.q.backward(gradient.mul_(weight))
+            self.q.adam(settings.first_learning_rate * decay)
             self.updates += 1
             if self.updates % settings.target_every_updates == 0:
                 self.target.flat.copy_(self.q.flat)
         self.target.forget()
-        return float(torch.nn.functional.huber_loss(td_error, torch.zeros_like(td_error)))
+        return float(torch.nn.functional.huber_loss(td_error, torch.zeros_like(td_error), delta=delta))
 
     def weights(self) -> Arrays:
         settings = self.settings

@@ -28,6 +28,14 @@ class DqnSettings(Settings):
     first_epsilon: float = 1.0
     last_epsilon: float = 0.005
     exploring_updates: int = 1000
+    # The loss is quadratic in TD errors up to this size.
+    huber_delta: float = 1.0
+    # With a weight above 0, the large-margin loss of DQfD (Hester et al., 2018) holds the rule's action above the
+    # others by this margin, except where the TD errors pull harder. The weight is in standard deviations of
+    # the rewards, so noisy ones need more evidence, and it falls with the learning rate.
+    rule_action: int = 0
+    margin: float = 0.1
+    margin_weight: float = 0.0
 
 
 @dataclass(frozen=True)

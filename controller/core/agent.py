@@ -44,7 +44,7 @@ class Agent:
         self.layout = Layout(
             self.inputs,
             1 if space.discrete else space.actions,
-            1 if space.per_unit else len(spec.unit_names),
+            space.outcomes if space.per_unit else len(spec.unit_names),
             len(context.problem.outcome_columns),
             self.inputs + space.hindsight + on_policy,
             len(extras.columns),
@@ -71,12 +71,12 @@ class Agent:
 
     def sample(self, steps: Sequence[Step[Any, Any]]) -> list[list[float]]:
         step, rows = steps[0], []
-        for unit, features, action, outcomes, next_features, hindsight in self.encoding.transitions(steps):
+        for unit, features, action, outcomes, next_features, hindsight, whose in self.encoding.transitions(steps):
             row = self._extend(features, step.before, unit) + action
             for index, outcome in enumerate(outcomes):
                 row += outcome
                 if self._extended:
-                    of = index if unit is None else unit
+                    of = whose[index] if whose else index if unit is None else unit
                     row += self.extras.outcome(step.after.features, of, step.decision.apply_slot)
             row += self._extend(next_features, step.after, unit)
             row += hindsight

@@ -28,6 +28,8 @@ class Space:
     horizon_slots: int = 0
     # The columns that a transition has for counterfactual training.
     hindsight: int = 0
+    # The outcomes in a row that is about one unit.
+    outcomes: int = 1
 
 
 class Transition(NamedTuple):
@@ -40,6 +42,8 @@ class Transition(NamedTuple):
     outcomes: list[list[float]]
     next_features: list[float]
     hindsight: Sequence[float] = ()
+    # Whose the outcomes are, if not as said above.
+    outcome_units: Sequence[int] = ()
 
 
 class Encoding(Protocol):

@@ -38,7 +38,7 @@ class Scripted(Dqn):
     def __init__(self, problem, script, needed):
         super().__init__(Context(problem))
         self.script, self.needed = script, needed
-        self.sampled = []
+        self.horizon_slots, self.sampled = 2, []
 
     def act(self, observation, blocks, explore):
         proposal = super().act(observation, blocks, explore)

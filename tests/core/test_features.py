@@ -50,7 +50,7 @@ def test_declared_features_cross_the_wire_and_reach_the_policy():
     assert cell.turn.inputs.extended[0][13:] == pytest.approx(np.arcsinh([7, 3, -12]))
 
 
-@pytest.mark.parametrize("policy", ["dqn-paper"])
+@pytest.mark.parametrize("policy", ["dqn-paper", "dqn"])
 def test_a_reward_plug_in_reads_features_names_and_the_hour_by_name(seen, policy):
     described = DECLARED.model_copy(update={"slot_seconds": 360})
     with closing(

@@ -1,23 +1,30 @@
+import shutil
 import tracemalloc
 from itertools import pairwise
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
 
 from slotwise.backends.algorithms.network import Network
 from slotwise.backends.algorithms.torch_network import TorchNetwork
 from slotwise.backends.policies import dqn
 from slotwise.controller.assembly import build_cell, build_learner
+from slotwise.controller.core.cell import Mode
+from slotwise.controller.embedded import Embedded
 from slotwise.controller.lockstep import Lockstep
-from slotwise.controller.problems.slicing.problem import Slicing
+from slotwise.controller.problems.slicing.priority import RULE_ACTION
 from slotwise.controller.settings.backends import Backends
+from slotwise.controller.settings.service import ServiceSettings
+from slotwise.controller.storage.archive import read_archive
+from slotwise.controller.storage.policy_file import read_policy
 from slotwise.simulator.loop import simulate
 from slotwise.simulator.scenario import load_scenario
-from support.slicing import PAPER_SIZES, history, part, scenario
+from support.service import eventually
+from support.slicing import PAPER_SIZES, dqn_driver, history, part, scenario
 
+FORMAT_1 = Path(__file__).with_name("format-1")
 POLICIES = ["dqn", "dqn-paper"]
 # Two slices, one of which must be guessed.
 GUESSED = scenario(
@@ -40,7 +47,7 @@ def in_torch(flat, sizes, rows):
     return rows
 
 
-@pytest.mark.parametrize("sizes", [dqn.SIZES, PAPER_SIZES])
+@pytest.mark.parametrize("sizes", [(10, 32, 32, 3), PAPER_SIZES])
 def test_the_slot_path_chooses_the_action_that_torch_would(sizes):
     network = TorchNetwork(sizes, np.random.default_rng(0))
     rows = torch.randn(500, sizes[0], generator=torch.Generator().manual_seed(0)) * 3
@@ -107,7 +114,7 @@ def test_dqn_runs_sixteen_slices_on_273_blocks_from_backlog_and_served_bytes_alo
     slices = [part(f"s{i}", 28, 0.1, 0.1, deadline_slots=1 + 3 * i, channel=channel) for i in range(16)]
     wide = scenario(*slices, blocks=273, control_delay_slots=4, reports_loss=False, reports_latency=False)
     driver, result = trained(wide, 4000)
-    assert driver.learner.updates > dqn.FIRST_UPDATES
+    assert driver.learner.updates > dqn.DQN.rule_updates
     assert driver.cell.policy_failures == 0
     assert result.tail["lost"] < 0.005 * result.tail["offered"]
 
@@ -148,21 +155,64 @@ def test_dqn_paper_is_rewarded_by_eq_4_whatever_the_weights():
     assert (rewards + 12).tolist() == [(one.served_bytes[0] + 4 * one.served_bytes[1]) / 512 for one in reports[1:]]
 
 
-@given(st.integers(0, 1000), st.lists(st.integers(2, 8), min_size=24, max_size=24), st.integers(1, 3))
-def test_hindsight_names_the_fewest_blocks_that_would_have_lost_nothing(seed, blocks, deadline):
-    def replay(allocations):
-        world = scenario(part("a", deadline_slots=deadline), blocks=40, reports_block_bytes=True).world(seed)
-        problem = Slicing(world.spec)
-        reports = [world.step(slot, [given], 0) for slot, given in enumerate(allocations)]
-        return [problem.observe(report, [], True).slices[0] for report in reports][20:]
+def test_dqn_learns_from_real_outcomes_that_tcp_queues_can_spare_blocks():
+    world = load_scenario("slicing-tcp").world(0)
+    keen = {"first_epsilon": 0.3, "exploring_updates": 3000, "margin_weight": 0.005}
+    driver = dqn_driver(world.spec, plane="out-of-band", monitored=False, **keen)
+    learned, plain = (
+        simulate(world, driver, 50_000).tail,
+        trained(load_scenario("slicing-tcp"), 50_000, policy="rule")[1].tail,
+    )
+    assert learned["qos_loss"] < plain["qos_loss"] / 2
+    assert learned["served"] > 0.9 * plain["served"]
 
-    def lost_with(given):
-        return sum(state.lost for state in replay([*blocks[:20], given, *blocks[21:]]))
 
-    needed, queued = dqn.hindsight(replay(blocks))
-    assert needed <= queued
-    if lost_with(blocks[20]) == 0:
-        assert lost_with(int(needed)) == 0
-        assert needed == 0 or lost_with(int(needed) - 1) == 1
-    else:
-        assert lost_with(int(needed)) == lost_with(40)
+def test_a_rows_reward_is_the_whole_cells_loss_against_its_usual_one():
+    world = scenario(
+        *[part(name, 10, deadline_slots=2, weight=weight) for name, weight in zip("abc", (1, 2, 5))]
+    ).world(0)
+    cell = build_cell(world.spec, Backends(plane="out-of-band"))
+    list(history(world, cell.decide, 3000))
+    layout = cell.learning.layout
+    rewards = cell.problem.formula(layout.outcomes(layout.decode(cell.experience.collect()))).sum(axis=1)
+    assert rewards[1000:].mean() == pytest.approx(-1, abs=0.1)
+
+
+def test_a_policy_file_of_format_1_loses_no_more_than_it_did():
+    """The first release wrote the folder. With these weights, frozen, it lost the figure below on the same traffic."""
+    weights, world = (
+        read_policy(next(FORMAT_1.glob("policies/*/versions/*"))).weights,
+        load_scenario("slicing-stale").world(0),
+    )
+    cell = build_cell(world.spec, Backends())
+    cell.load(weights)
+    cell.mode = Mode.FROZEN
+    assert simulate(world, cell, 20_000).total["qos_loss"] <= 1044
+    assert (cell.policy_version, cell.policy_failures) == (weights.version, 0)
+
+
+def test_a_trained_learner_that_goes_back_to_weights_of_format_1_acts_as_the_rule():
+    driver, _ = trained(GUESSED, 3000, plane="out-of-band")
+    driver.cell.load(driver.learner.adopt(read_policy(next(FORMAT_1.glob("policies/*/versions/*"))).weights.arrays))
+    rows = np.random.default_rng(0).normal(size=(100, driver.cell.policy.inputs))
+    assert set(driver.cell.policy.actor.act(rows, False)) == {RULE_ACTION}
+
+
+def test_a_state_folder_of_format_1_resumes_with_its_counts_and_learns_on(tmp_path):
+    folder, world = shutil.copytree(FORMAT_1, tmp_path / "state"), load_scenario("slicing-stale").world(0)
+    version, _, updates = read_archive(next(folder.glob("policies/*/checkpoints/*"))).arrays["counts"]
+    settings = ServiceSettings(state_dir=folder, listen="127.0.0.1:0", http="127.0.0.1:0", plane="out-of-band")
+    with Embedded(world.spec, settings) as controller:
+        served = controller.service.cells.open[world.spec.cell_id]
+        assert served.cell.policy_version == version
+        assert served.cell.problem.memory()["averages"][:, 1] == pytest.approx([10, 6, 3.2], rel=0.15)
+        assert eventually(
+            lambda: controller.idle(0.05) or served.policy.figures.get("learner_updates_total", 0) == updates
+        )
+        for _ in history(world, controller.decide, 1000):
+            controller.idle()
+        assert eventually(
+            lambda: controller.idle(0.05) or served.policy.figures.get("learner_updates_total", 0) > updates
+        )
+        assert eventually(lambda: controller.idle(0.05) or served.cell.policy_version > version)
+    assert not list(folder.rglob("*damaged*")) and len(list(folder.glob("policies/*"))) == 1

@@ -12,14 +12,13 @@ from hypothesis import strategies as st
 
 from slotwise.controller.assembly import build_cell
 from slotwise.controller.core.messages import Proposal
-from slotwise.controller.lockstep import Lockstep
 from slotwise.controller.problems.slicing.link import Link, Queue, Requirement
 from slotwise.controller.problems.slicing.problem import Slicing
 from slotwise.controller.problems.slicing.spec import SlicingSpec
 from slotwise.controller.settings.backends import Backends
 from slotwise.simulator.loop import simulate
 from slotwise.simulator.scenario import load_scenario
-from support.slicing import part, scenario
+from support.slicing import dqn_driver, part, scenario, scenarios
 
 few = settings(max_examples=20, deadline=None)
 seeds = st.integers(0, 1000)
@@ -31,9 +30,10 @@ limits = st.sampled_from([None, 50_000.0, 1e12])
 
 @cache
 def trained_weights():
-    world = load_scenario("slicing-stale").world(0)
-    driver = Lockstep(world.spec, Backends(plane="out-of-band"))
-    simulate(world, driver, 4000)
+    """Of a cell in which priorities matter, with no margin for the rule, so that they do get changed."""
+    world = load_scenario("slicing-tcp").world(0)
+    driver = dqn_driver(world.spec, plane="out-of-band", margin_weight=0.0, first_epsilon=0.5, exploring_updates=10**6)
+    simulate(world, driver, 8000)
     return driver.learner.weights()
 
 
@@ -231,7 +231,7 @@ def test_reports_of_every_few_slots_do_not_waste_the_link(seed, policy, every, d
 
 
 @few
-@given(st.just("rule"), st.integers(6, 40), st.floats(0.2, 0.7), st.integers(0, 2), limits)
+@given(st.sampled_from(["rule", "dqn"]), st.integers(6, 40), st.floats(0.2, 0.7), st.integers(0, 2), limits)
 @example("rule", 10, 0.44, 0, None)
 def test_a_burst_that_takes_several_slots_is_begun_in_time(policy, deadline, size, delay, limit):
     spec = cell_of(
@@ -241,6 +241,38 @@ def test_a_burst_that_takes_several_slots_is_begun_in_time(policy, deadline, siz
     arrivals[100:900:100, 0] = round(size * deadline * spec.blocks)
     _, served, _ = run(spec, controller(spec, policy), arrivals)
     assert served[:, 0].sum() == arrivals[:, 0].sum()
+
+
+@settings(max_examples=4, deadline=None)
+@given(seeds, policies, st.integers(50, 500), st.integers(0, 1))
+@example(0, "dqn", 300, 0)
+@example(0, "trained", 300, 1)
+def test_stale_counters_leave_a_backlog_like_a_fixed_splits(seed, policy, stale, floor):
+    spec = cell_of(*[{"queue_limit_bytes": 1.5e5, "min_blocks": floor}] * 2, blocks=15)
+    arrivals = poisson(seed, [5.6, 8.5], 8000)
+    ours, fixed = (run(spec, controller(spec, name), arrivals, stale=stale)[2] for name in (policy, "fixed:6/9"))
+    assert ours[-3000:].mean() < 3 * fixed[-3000:].mean()
+
+
+@few
+@given(seeds, st.integers(0, 4), st.integers(0, 1))
+def test_a_caller_that_only_echoes_decisions_is_told_and_not_learned_from(seed, delay, floor):
+    world = scenario(
+        part("a", 11, min_blocks=floor), part("b", 18, min_blocks=floor), blocks=15, control_delay_slots=delay
+    ).world(seed)
+    cell, due = build_cell(world.spec, Backends(plane="out-of-band")), deque([[7, 8]] * (delay + 1))
+    for slot in range(3000):
+        due.append(cell.decide(replace(world.step(slot, [7, 8], 0), applied_blocks=due.popleft())).allocation)
+    assert "do not follow applied_blocks" in " ".join(cell.notices())
+    assert cell.experience.forwarded < 1500
+
+
+@given(scenarios())
+def test_fresh_counters_are_never_taken_for_stale_ones(described):
+    world = described.world(0)
+    cell = build_cell(world.spec, Backends(policy="rule"))
+    simulate(world, cell, 500)
+    assert not cell.notices()
 
 
 def test_the_memory_of_the_largest_cell_and_its_twin_does_not_grow_with_the_deadline():

@@ -71,7 +71,7 @@ def test_spare_blocks_pay_for_learning_on_the_papers_link_without_loss():
 
 def test_in_overload_learning_neither_starves_nor_takes_much():
     overloaded = scenario(part("a", 14, queue_packets=100), part("b", 14, queue_packets=100))
-    cell, result = run(overloaded, 10 * SpareSettings.review_slots)
+    cell, result = run(overloaded, 10 * SpareSettings().review_slots)
     assert result.tail["samples_forwarded"] > 100
     assert result.tail["learning_blocks"] < 0.001 * 12 * result.slots / 4
     assert cell.plane.progress()["eagerness"] < 0.2

@@ -1,10 +1,19 @@
 """Small slicing worlds, made to order or drawn by Hypothesis."""
 
 from collections import deque
+from dataclasses import replace
 
 from hypothesis import strategies as st
 
+from slotwise.backends.planes.spare import Spare, SpareSettings
+from slotwise.backends.policies.dqn import DQN, Dqn
 from slotwise.controller import Layout
+from slotwise.controller.core.cell import Cell
+from slotwise.controller.core.plugins import Context
+from slotwise.controller.lockstep import Lockstep
+from slotwise.controller.problems.slicing.problem import Slicing
+from slotwise.controller.problems.slicing.settings import SlicingSettings
+from slotwise.controller.settings.backends import Backends
 from slotwise.simulator.slicing import SlicingScenario
 
 # The network and the samples of `dqn-paper`, as format 1 stores them.
@@ -53,3 +62,14 @@ def scenarios(draw, count=None, may_fade=True):
     reports = {f"reports_{what}": draw(st.booleans()) for what in ("loss", "latency", "latency_range", "block_bytes")}
     blocks = draw(st.integers(2 * len(slices) + 2, 40))
     return scenario(*slices, blocks=blocks, control_delay_slots=draw(st.integers(0, 6)), **reports)
+
+
+def dqn_driver(spec, seed=0, *, rule=None, spare=None, plane="spare", monitored=True, **changes):
+    """A `Lockstep` of the default policy, with other settings for the rule, the plane or DQN."""
+    driver = Lockstep(spec, Backends(seed=seed, plane=plane))
+    problem = Slicing(spec, settings=SlicingSettings(**rule or {}))
+    policy, shadow = (Dqn(Context(problem, seed), replace(DQN, **changes)) for _ in range(2))
+    plane = Spare(Context(problem, seed + 1), SpareSettings(**spare)) if spare else driver.cell.plane
+    driver.cell = Cell(problem, "dqn", policy, shadow, plane, monitored)
+    driver.learner.trainer = policy.trainer()
+    return driver

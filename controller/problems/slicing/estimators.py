@@ -83,14 +83,10 @@ class QueueAges:
 class ChannelEstimate:
     """What a block carries, and whether it carries anything."""
 
-    def __init__(self, rate: float, even_blocks: int, floor: int) -> None:
+    def __init__(self, rate: float, even_blocks: int) -> None:
         self.efficiency = 1.0
         self.rate = rate
         self.outage = False
-        # Slots that served more than their blocks can have carried, since the slice last had more than its floor.
-        self.unexplained_slots = 0
-        self._floor = floor
-        self._plausible = GREATEST_EFFICIENCY
         self._outage_blocks = max(OUTAGE_BLOCKS, even_blocks)
         self._dry_slots = self._dry_blocks = 0
 
@@ -104,13 +100,6 @@ class ChannelEstimate:
             self._dry_blocks += blocks
             self.outage = self._dry_slots >= OUTAGE_SLOTS and self._dry_blocks >= self._outage_blocks
         efficiency = self.efficiency
-        if blocks <= self._floor:
-            self.unexplained_slots += served > self._plausible * blocks
-        else:
-            self.unexplained_slots = 0
-        # A channel is trusted not to double at once, and less so the longer it goes unmeasured.
-        measured = filled and blocks > self._floor
-        self._plausible = 2.0 * max(efficiency, 1.0) if measured else min(self._plausible * 1.02, GREATEST_EFFICIENCY)
         if reported > 0.0:
             efficiency = reported
         # Blocks that were not filled show only a lower bound, which counts if whole packets don't explain it.

@@ -21,7 +21,6 @@ class Requirement:
 
     def __init__(self, spec: SliceSpec, block_bytes: float) -> None:
         self.limit: float = math.inf if spec.queue_limit_bytes is None else spec.queue_limit_bytes / block_bytes
-        self.floor: int = spec.min_blocks
         self.drops_oldest: bool = spec.drops_oldest
         self.grace: int | None = spec.grace_slots
         self.expiry: int | None = spec.expiry_slots

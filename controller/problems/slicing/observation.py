@@ -72,11 +72,12 @@ class SliceState:
 class SlicingObservation:
     """It is kept for several slots, so it does not hold on to the report: many cells would crowd the cache."""
 
-    def __init__(self, slot: int, slices: list[SliceState], qos_lost: float, qos_offered: float, stale: bool) -> None:
+    def __init__(
+        self, slot: int, slices: list[SliceState], qos_lost: float, qos_offered: float, credible: bool
+    ) -> None:
         self.slot = slot
-        # Whether the counters have proved too old to act on. Forecasts are then the slices' mean rates.
-        self.stale = stale
-        self.credible = not stale
+        # False while served bytes don't follow the blocks, so that nothing can be learned from them.
+        self.credible = credible
         self.features: dict[str, Any] = {}
         self.slices = slices
         self.qos_lost = qos_lost
@@ -102,7 +103,7 @@ class SliceObserver:
         self._probe_blocks: float = settings.probe_share * blocks / len(cell.slices)
         self._share_blocks: float = settings.minimum_share * blocks * share
         self.ages = QueueAges(terms.horizon)
-        self.channel = ChannelEstimate(settings.channel_rate, blocks // len(cell.slices), terms.floor)
+        self.channel = ChannelEstimate(settings.channel_rate, blocks // len(cell.slices))
         self.traffic = ArrivalForecast(settings.traffic_rate, settings.recent_rate)
         self._need = NeedEstimate(self._delay, settings.loss_feedback)
         self.backlog = self._usual_loss = self._usage = self._owed = 0.0

@@ -12,7 +12,11 @@ SLICING = ProblemType(
     problem=f"{HERE}.problem:Slicing",
     scenario="slotwise.simulator.slicing:SlicingScenario",
     default_policy="dqn",
-    encodings={"move": f"{HERE}.encodings:Move", "shares": f"{HERE}.encodings:Shares"},
+    encodings={
+        "move": f"{HERE}.encodings:Move",
+        "shares": f"{HERE}.encodings:Shares",
+        "priority": f"{HERE}.priority:Priority",
+    },
     default_scenario="slicing-paper",
     episode_slots=10_000,
     wording=f"{HERE}.wording",

@@ -28,10 +28,8 @@ Blocks = list[int]
 PRESSED_FILL: Final = 1400 / 1500
 # After a longer gap between reports, the queues are taken as they are found.
 LONGEST_GAP_SLOTS: Final = 64
-# Once counters have proved stale, blocks follow the slices' mean rates for this many reports, and for twice as many
-# each time after, up to a limit.
-STALE_REPORTS: Final = 20_000
-LONGEST_STALE_REPORTS: Final = 320_000
+# Where another reward says what is good, only long-run losses beyond this share of the packets count as QoS lost.
+TRADABLE_LOSS: Final = 0.1
 # Saved averages with a lower channel estimate were made in an outage, and say nothing of the slice.
 COLLAPSED_EFFICIENCY: Final = 0.05
 
@@ -58,7 +56,6 @@ class Slicing:
         self.scheduler = Scheduler(spec, self._terms, settings)
         self.floor_blocks = sum(self.scheduler.floors)
         self.capacity = Capacity(spec.blocks, self.floor_blocks, spec.block_bytes)
-        self._response = Response(len(spec.slices))
         weights = self.scheduler.weights
         total = sum(weights, 0.0)
         self._observers = [
@@ -71,9 +68,8 @@ class Slicing:
         self._slot = -1
         # The distance between the last two reports.
         self._period = 1
-        self._stale_evidence: float = settings.stale_evidence_slots
-        self._stale_reports = 0
-        self._next_stale_reports = STALE_REPORTS
+        self._by_formula = by_formula
+        self._response = Response(self.scheduler.floors)
         self._latest: list[SliceState] = []
         self._totals = [Totals() for _ in spec.slices]
 
@@ -97,7 +93,7 @@ class Slicing:
         if len(in_flight) < self._delay:
             in_flight = [list(report.applied_blocks)] * (self._delay - len(in_flight)) + in_flight
         self._latest = slices = self._read(report, slots)
-        stale = self._counters_are_stale()
+        stale = self._counters_are_stale(slices)
         qos_lost = qos_offered = 0.0
         for index, state in enumerate(slices):
             promised, newest = 0, state.applied
@@ -108,14 +104,14 @@ class Slicing:
             worth, totals = self.scheduler.weights[index] * state.efficiency, self._totals[index]
             qos_offered += worth * state.mean
             qos_lost += worth * (state.lost + state.late)
-            self._response.add(index, state.applied, state.served * state.efficiency, state.backlog * state.efficiency)
             totals.applied_blocks += state.applied
             totals.served_packets += state.served * state.efficiency
             totals.lost_packets += state.lost * state.efficiency
             totals.qos_lost += worth * (state.lost + state.late)
-        observation = SlicingObservation(report.slot, slices, qos_lost, qos_offered, stale)
-        observation.credible = not (stale or self._response.echoes)
-        return observation
+        if not self._by_formula:
+            excess = [state.usual_loss - TRADABLE_LOSS * state.mean * state.efficiency for state in slices]
+            qos_lost = max(sum(excess, 0.0), 0.0)
+        return SlicingObservation(report.slot, slices, qos_lost, qos_offered, not (stale or self._response.mismatched))
 
     def _read(self, report: SlicingReport, slots: int) -> list[SliceState]:
         size, slices = self.block_bytes, []
@@ -140,28 +136,24 @@ class Slicing:
             slices.append(state)
         return slices
 
-    def _counters_are_stale(self) -> bool:
-        if self._stale_reports:
-            self._stale_reports -= 1
-            if not self._stale_reports:
-                for observer in self._observers:
-                    observer.channel.rate, observer.channel.unexplained_slots = self.settings.channel_rate, 0
-        elif any(observer.channel.unexplained_slots >= self._stale_evidence for observer in self._observers):
-            self._stale_reports = self._next_stale_reports
-            self._next_stale_reports = min(2 * self._stale_reports, LONGEST_STALE_REPORTS)
-            # Bytes and blocks were of different slots, so only their long-run means say what a block carries.
+    def _counters_are_stale(self, slices: list[SliceState]) -> bool:
+        was_stale = self._response.stale_reports > 0
+        self._response.update(slices)
+        stale = self._response.stale_reports > 0
+        if stale != was_stale:
+            # While bytes and blocks are of different slots, only their long-run means say what a block carries.
             for observer in self._observers:
-                observer.channel.rate, observer.channel.efficiency = self.settings.traffic_rate, 1.0
-        return self._stale_reports > 0
+                observer.channel.rate = self.settings.traffic_rate if stale else self.settings.channel_rate
+                observer.channel.efficiency = 1.0
+        return stale
 
     def notices(self) -> list[str]:
-        if self._response.echoes and not self._stale_reports:
-            return ["nothing is being learned: served_bytes do not follow applied_blocks, so decisions are not applied"]
-        if not self._stale_reports:
+        if not (self._response.stale_reports or self._response.mismatched):
             return []
+        fallback = ", and blocks follow each slice's mean rate" if self._response.stale_reports else ""
         return [
             "served_bytes do not follow applied_blocks, so the counters are stale or decisions are not applied; "
-            "until that is mended, blocks follow each slice's mean rate"
+            f"nothing is being learned{fallback}"
         ]
 
     def rule(self, observation: SlicingObservation, blocks: int) -> Proposal[Blocks]:
@@ -249,7 +241,7 @@ class Slicing:
             queue.preload(observer.ages.by_age(observer.backlog) if with_backlog else [], observer.ages.stride)
         follower = copy.copy(self)
         follower._observers = [observer.copy() for observer in self._observers]
-        follower._response = Response(len(self.units))
+        follower._response = Response(self.scheduler.floors)
         follower._totals = [Totals() for _ in self.units]
         return twin, follower
 

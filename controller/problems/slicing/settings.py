@@ -11,8 +11,6 @@ class SlicingSettings:
     channel_rate: float = 1 / 8
     # A waiting packet is worth its slice's weight times pressure to this power: little until the queue is near a loss.
     pressure_power: float = 4.0
-    # A queue that has fallen behind its soft curve makes every packet late until it catches up.
-    late_worth: float = 4.0
     # The scale of a blind slice's need, in deviations of its arrivals. With 0 it gets no headroom.
     headroom_deviations: float = 0.22
     # How far each slot's surprise, a loss or none, moves the log odds of a loss.
@@ -21,5 +19,10 @@ class SlicingSettings:
     minimum_share: float = 0.125
     # The part of the link that, shared evenly, finds out whether slices can use blocks.
     probe_share: float = 1 / 32
-    # Counters are stale once this many slots have served what their blocks can't have carried.
-    stale_evidence_slots: float = float("inf")
+    # The policy `dqn` multiplies or divides a slice's worth by this factor, or leaves it, for `hold_slots` at a time.
+    # One of its steps is `step_slots` long.
+    priority_factor: float = 4.0
+    hold_slots: int = 64
+    step_slots: int = 16
+    # Once it explores, one step in this many is a sample while a priority stays as it was. Changes all are.
+    steady_sample_every: int = 32
