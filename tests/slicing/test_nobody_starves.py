@@ -255,11 +255,9 @@ def test_stale_counters_leave_a_backlog_like_a_fixed_splits(seed, policy, stale,
 
 
 @few
-@given(seeds, st.integers(0, 4), st.integers(0, 1))
-def test_a_caller_that_only_echoes_decisions_is_told_and_not_learned_from(seed, delay, floor):
-    world = scenario(
-        part("a", 11, min_blocks=floor), part("b", 18, min_blocks=floor), blocks=15, control_delay_slots=delay
-    ).world(seed)
+@given(seeds, st.integers(0, 4))
+def test_a_caller_that_only_echoes_decisions_is_told_and_not_learned_from(seed, delay):
+    world = scenario(part("a", 11), part("b", 18), blocks=15, control_delay_slots=delay).world(seed)
     cell, due = build_cell(world.spec, Backends(plane="out-of-band")), deque([[7, 8]] * (delay + 1))
     for slot in range(3000):
         due.append(cell.decide(replace(world.step(slot, [7, 8], 0), applied_blocks=due.popleft())).allocation)

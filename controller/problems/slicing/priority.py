@@ -64,7 +64,7 @@ class Priority:
         weights, before, after = self._scheduler.weights, steps[0].before, steps[-1].before
         unit, slots, cell = self._turn % len(weights), steps[:-1], Summary(before, weights)
         action = _action(steps[0], unit)
-        steady = action == steps[0].memo[1][unit] or not steps[0].followed
+        steady = action == steps[0].memo[1][unit] or steps[0].decision.source is not Source.POLICY
         thinned = steady and cell.losing and self._actions is not self._as_rule
         if thinned and self._turn // len(weights) % self._sample_every:
             return []
@@ -139,7 +139,10 @@ class Summary:
 
 
 def _action(step: Step[SlicingObservation, Blocks], unit: int) -> int:
-    """What was really done in a slot, or -1 if that was no action. In shadow, or after a fallback, it is the rule's."""
+    """The priority in force, or -1 for none. In shadow, or after a fallback, it is the rule's.
+
+    A scheduler that lends idle blocks applies other numbers than were decided. That is part of the world.
+    """
     if step.decision.source is Source.POLICY:
-        return int(step.memo[0][unit]) if step.followed and step.memo else -1
+        return int(step.memo[0][unit]) if step.memo else -1
     return -1 if step.decision.source is Source.LEARNING_SLOT else RULE_ACTION
