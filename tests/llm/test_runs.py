@@ -9,10 +9,11 @@ import numpy as np
 import pytest
 
 from slotwise.cli.runs import run_in_process
+from slotwise.controller.errors import SlotwiseError
 from slotwise.controller.lockstep import Lockstep
 from slotwise.controller.settings.backends import Backends
 from slotwise.simulator.scenario import load_scenario
-from support.intents import INTENT, run_edge
+from support.intents import INTENT, SCENARIOS, run_edge
 from support.slicing import history
 
 
@@ -22,6 +23,21 @@ def test_llm_moves_the_policy_to_the_intent_with_a_call_for_about_one_step_in_a_
     assert learned["memory"]["requests"] == pytest.approx(1.3, abs=0.1) and learned["cpu"] < 1.08
     assert learned["headroom_score"] > 85 > 65 > rule["headroom_score"]
     assert judge.calls <= 130
+
+
+def test_headroom_for_one_service_goes_to_that_one_alone(judge):
+    backends = Backends(reward="llm", llm_url=judge.url, intent="30% memory headroom for db only")
+    memory = run_edge(SCENARIOS / "node.toml", backends, 4000)["memory"]
+    assert 1.25 <= memory.pop("db") <= 1.4 and max(memory.values()) < 1.1 and judge.calls <= 300
+
+
+def test_a_run_whose_judge_fails_the_last_check_fails_and_saves_no_policy(judge, tmp_path):
+    judge.script.extend(["good"] * 20)
+    judge.behaviour = "random"
+    backends = Backends(reward="llm", plane="out-of-band", llm_url=judge.url)
+    with pytest.raises(SlotwiseError, match="stopped agreeing"):
+        run_in_process(load_scenario("edge-paper").world(0), backends, 300, save_policy=tmp_path / "policy")
+    assert not (tmp_path / "policy").exists()
 
 
 @pytest.mark.parametrize("reward", ["llm", "llm-direct"])
