@@ -46,7 +46,7 @@ def row(observation: QuotaObservation, sla: SlaState) -> list[float]:
         min(max(math.log(max(share, LEAST_SHARE) / need), -2.0), 2.0),
         float(claim in division.kept),
         float(claim.queues),
-        float(sla.idle),
+        float(sla.claim.idle),
         math.log(sla.weight) / 4,
         sla.log_headroom,
         float(sla.latest.missed),
@@ -80,7 +80,7 @@ class Bids:
     def features(self, observation: QuotaObservation, blocks: int) -> Inputs:
         places, shares = binding(observation), observation.division.shares
         room = all(
-            sla.idle or (sla.claim.miss_chance(shares[sla.claim.index]) < ROOM_RISK and sla.surprise < ROOM_SURPRISE)
+            sla.claim.idle or (sla.claim.miss_chance(shares[sla.claim.index]) < ROOM_RISK and sla.surprise < ROOM_SURPRISE)
             for sla in observation.slas
         )
         rows = [row(observation, observation.slas[place]) for place in places.values()]
@@ -109,7 +109,7 @@ class Bids:
             if ended is not None and ended.active:
                 bid = log_bids[index] / REACH
                 action = float(_nearest_level(bid)) if self.space.discrete else bid
-                share = min(claim.share_at(log_price), max(1.0, claim.need))
+                share = max(min(claim.share_at(log_price), 1.0), claim.need)
                 hindsight = [ended.log_margin, math.log(share / claim.need), claim.steepness]
                 result, following = outcome(after, after.slas[place]), row(after, after.slas[place])
                 transitions.append(Transition(index, features, [action], [result], following, hindsight))

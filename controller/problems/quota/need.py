@@ -19,21 +19,26 @@ UE_RATE_STEEPNESS = (16.0, 20.0)
 FEEDBACK_GAIN: Final = 1.2
 # It stays within this of 0. A rate's is never below 0: what a rate takes is known, not estimated.
 MOST_LOG_HEADROOM: Final = 2.0
+# Warnings from the backlog are not measurements, and raise it no further than this.
+MOST_BLIND_LOG_HEADROOM = 0.5
 # An SLA that is given up yields no evidence, so its headroom fades with this time constant, until it is tried again.
 RETRY_SECONDS: Final = 60.0
 # Feedback goes by trials: windows that are cut to this length.
 TRIAL_SECONDS: Final = 1.0
 # Where latency is not measured, a backlog that would take this share of the bound to send counts as a miss.
-WARNING_WAIT: Final = 0.6
+WARNING_WAIT = 0.8
 # So many looks at the backlog, all fine, are as good as a window that was measured and kept.
 CONVINCING_REPORTS: Final = 30.0
 # Of the variance over the mean, the part that acts as the burst of an M/M/1 queue.
 BURST_FACTOR: Final = 0.25
-# Bursts alone raise a need to no more than this share of the slice's ceiling: only real misses give an SLA up.
+# Bursts alone raise a need to no more than this share of the slice's ceiling: only misses can raise it further.
 MOST_FOR_BURSTS: Final = 0.6
+# Where latency is not measured, an SLA is sure to need only this part of the room for its bursts, since most systems
+# lend a slice what the others leave. The rest is no reason to give up another SLA.
+SURE_OF_BURSTS = 0.3
 # The delay that a loss target is planned for where the queue's size is unknown.
 QUEUE_SECONDS: Final = 0.05
-# A slice that has fallen behind its rate gets at most this much more, to catch up.
+# A slice that has fallen behind its rate or its load gets at most this much more, to catch up.
 CATCH_UP: Final = 0.3
 # What an idle slice's SLA counts for, as a share of its weight.
 IDLE_WORTH: Final = 0.04
@@ -77,6 +82,8 @@ class Need:
         self.adapts = True
         # With headroom. 0 before the first report.
         self.share = 0.0
+        # The part of that without which it is given up, and the part that is not for catching up with a rate.
+        self.least = self.steady = 0.0
         # Its weight, less while the slice is idle.
         self.worth: float = sla.weight
         # Whether the slice asks for all the rate that it is owed.
@@ -118,29 +125,35 @@ class Need:
         moved = self.log_headroom + FEEDBACK_GAIN / self.steepness * error
         if moved > 0.0 and trial.log_margin < 0.0:
             moved *= 1.0 - ewma_rate(self.trial_slots * self._slot, RETRY_SECONDS)
-        self.log_headroom = min(max(moved, -MOST_LOG_HEADROOM if self.queues else 0.0), MOST_LOG_HEADROOM)
+        most = MOST_BLIND_LOG_HEADROOM if self._blind else MOST_LOG_HEADROOM
+        self.log_headroom = min(max(moved, -MOST_LOG_HEADROOM if self.queues else 0.0), most)
 
     def _plan(self) -> None:
         traffic = self.traffic
         backlog = traffic.delivery.backlog
         idle = not traffic.ues or traffic.load * TRIAL_SECONDS + backlog < 1.0
         owed = max(self._rate, self._ue_rate * max(traffic.ues, 1.0))
-        if self.trial_slots > 1:
-            owed += min(max(self._debt, 0.0) / TRIAL_SECONDS, CATCH_UP * owed)
+        behind = min(max(self._debt, 0.0) / TRIAL_SECONDS, CATCH_UP * owed) if self.trial_slots > 1 else 0.0
+        owed += behind
         wanted = traffic.load + (backlog + traffic.burst) / (LEFTOVER * TRIAL_SECONDS)
         self.saturated = not idle and (traffic.standing or wanted >= owed)
         rate = owed if idle or self.saturated else wanted
+        headroom, sure = math.exp(self.log_headroom), math.inf
         if self.queues:
-            rate = max(rate, self._queue_rate())
-        self.share = max(rate / traffic.capacity * math.exp(self.log_headroom), LEAST_SHARE)
+            flowing = traffic.load + min(backlog / max(TRIAL_SECONDS, self._slot), CATCH_UP * traffic.load)
+            bursts = min(self._burst_rate(), max(MOST_FOR_BURSTS * self._ceiling * traffic.capacity - flowing, 0.0))
+            if self._blind:
+                sure = max(rate, flowing + SURE_OF_BURSTS * bursts * headroom)
+            rate = max(rate, flowing + bursts)
+        self.share = max(rate * headroom / traffic.capacity, LEAST_SHARE)
+        self.least = max(min(sure / traffic.capacity, self.share), LEAST_SHARE)
+        self.steady = max(self.least - behind * headroom / traffic.capacity, LEAST_SHARE)
         self.worth = self.window.weight * (IDLE_WORTH if idle else 1.0)
 
-    def _queue_rate(self) -> float:
+    def _burst_rate(self) -> float:
         """In an M/M/1 queue, a delay over D has the chance exp(-(rate - load) D / burst)."""
         traffic = self.traffic
-        flowing = traffic.load + traffic.delivery.backlog / max(TRIAL_SECONDS, self._slot)
         tail = self._late_tail / self.bound if self.bound else 0.0
         if self._loss_tail:
             tail = max(tail, self._loss_tail * (traffic.load / self._limit if self._limit else 1 / QUEUE_SECONDS))
-        most = MOST_FOR_BURSTS * self._ceiling * traffic.capacity
-        return max(min(flowing + BURST_FACTOR * traffic.burst * tail, most), flowing)
+        return BURST_FACTOR * traffic.burst * tail

@@ -22,7 +22,6 @@ class SlaState:
         self.used_share, self.ues = traffic.used, traffic.ues
         # The time to send the backlog, over the latency bound or else a tenth of a second.
         self.waiting = traffic.wait / (need.bound or 0.1)
-        self.idle = need.worth < need.window.weight
 
 
 class QuotaObservation:

@@ -122,7 +122,7 @@ class QuotaProblem:
         limits, given = self.limits, proposal.allocation
         wanted = QuotaAllocation(_shares(given.min_share), _shares(given.max_share), _shares(given.dedicated_share))
         self._claims = [sla.claim for sla in observation.slas]
-        self._kept = [wanted.min_share[claim.index] >= claim.need for claim in self._claims]
+        self._kept = [wanted.min_share[claim.index] >= claim.least for claim in self._claims]
         learning_blocks, room = budget.reserved, 1 - budget.reserved / self._blocks
         if budget.most or budget.least:
             needed = limits.floors[:]
@@ -185,8 +185,8 @@ class QuotaProblem:
         slas = [(part.name, sla) for part in self.spec.slices for sla in part.slas]
         for (name, sla), need, missing in zip(slas, self.needs, self._missing_blocks()):
             subject, ceiling = f"the SLA of {name!r} ({sla})", self.limits.ceilings[need.index]
-            if missing and ceiling < min(need.share, 1.0):
-                notices.append(f"{subject} is given up: it needs {need.share:.0%} of the cell, over its ceiling_share")
+            if missing and ceiling < min(need.least, 1.0):
+                notices.append(f"{subject} is given up: it needs {need.steady:.0%} of the cell, over its ceiling_share")
             elif missing:
                 notices.append(f"{subject} is given up for want of blocks; about {missing:,.0f} more would keep it")
             elif not need.window.met:
@@ -215,18 +215,16 @@ class QuotaProblem:
         """For each SLA that is given up, how many more blocks would make it safe. 0 for the others."""
         if not self._claims:
             return [0.0] * len(self.needs)
-        shares = self.limits.floors[:]
-        for claim, kept in zip(self._claims, self._kept):
-            if kept and self._decided is not None:
-                safe = min(claim.safe, max(self._decided.min_share[claim.index], claim.need))
-                shares[claim.index] = max(shares[claim.index], safe)
+        shares, missing = self.limits.floors[:], []
+        safe = [claim.safe / claim.need * need.steady for need, claim in zip(self.needs, self._claims)]
+        for claim, kept, share in zip(self._claims, self._kept, safe):
+            if kept and not claim.idle and self._decided is not None:
+                shares[claim.index] = max(shares[claim.index], min(share, self._decided.min_share[claim.index]))
         free = 1 - sum(shares, 0.0)
-        return [
-            0.0
-            if kept or need.worth < need.window.weight
-            else max(float(math.ceil((claim.safe - shares[claim.index] - free) * self._blocks)), 0.0)
-            for need, claim, kept in zip(self.needs, self._claims, self._kept)
-        ]
+        for claim, kept, share in zip(self._claims, self._kept, safe):
+            lacking = share - min(shares[claim.index] + free, self.limits.ceilings[claim.index])
+            missing.append(0.0 if kept or claim.idle else max(float(math.ceil(lacking * self._blocks)), 0.0))
+        return missing
 
     def _free_blocks(self, shares: list[float]) -> int:
         return max(int((1 + 2 * ROUNDING - sum(shares, 0.0)) * self._blocks), 0)

@@ -3,6 +3,7 @@
 import math
 from typing import Final
 
+from slotwise.controller.problems.quota.limits import fit
 from slotwise.controller.problems.quota.need import LEAST_SHARE, Need, miss_chance
 
 # An SLA is safe at this chance of a miss. A slice that is owed a rate gets no more, since best effort pays for it.
@@ -11,10 +12,12 @@ RISK: Final = 0.005
 LOYALTY: Final = 1.2
 # The price of quota, in weight for the whole cell, is searched between e to these powers.
 LEAST_LOG_PRICE: Final = -200.0
-GREATEST_LOG_PRICE: Final = 50.0
-PRICE_STEPS: Final = 17
+GREATEST_LOG_PRICE: Final = 200.0
+PRICE_STEPS: Final = 18
 # How many more SLAs are tried for giving up, beyond those whose needs do not fit.
 TRIES: Final = 2
+# An SLA that is given up comes before what the kept ones have beyond this chance of a miss.
+SPARING_RISK = 0.02
 # A slice whose load is over this share of the cell would use whatever it was given.
 HEAVY: Final = 0.5
 
@@ -22,32 +25,37 @@ HEAVY: Final = 0.5
 class Claim:
     """One SLA's claim on its slice's min_share. A policy's `log_bid` scales what a miss is taken to cost."""
 
-    def __init__(self, index: int, need: float, steepness: float, worth: float, queues: bool, heavy: bool) -> None:
+    def __init__(self, index: int, need: float, steepness: float, worth: float, queues: bool) -> None:
         self.index, self.need, self.steepness, self.worth = index, need, steepness, worth
-        self.queues, self.heavy = queues, heavy
+        self.queues = queues
+        self.heavy = self.idle = False
+        # It is given up rather than given less than this.
+        self.least = need
         self.safe = need * math.pow(RISK, -1 / steepness)
         self.rank = worth
         self._log_gain = math.log(worth * steepness / need)
 
     def bidding(self, log_bid: float) -> "Claim":
         bid = math.exp(log_bid)
-        claim = Claim(self.index, self.need, self.steepness, self.worth * bid, self.queues, self.heavy)
+        claim = Claim(self.index, self.need, self.steepness, self.worth * bid, self.queues)
+        claim.heavy, claim.idle, claim.least = self.heavy, self.idle, self.least
         claim.safe *= math.exp(log_bid / (self.steepness + 1))
         claim.rank = self.rank * bid
         return claim
 
     def share_at(self, log_price: float) -> float:
         """Where one more unit of quota lowers the weighted chance of a miss by just the price."""
-        share = self.need * math.exp(max(self._log_gain - log_price, 0.0) / (self.steepness + 1))
+        share = max(self.need * math.exp((self._log_gain - log_price) / (self.steepness + 1)), self.least)
         return share if self.queues else min(share, self.safe)
 
     def miss_chance(self, share: float) -> float:
-        return miss_chance(math.log(max(share, LEAST_SHARE) / self.need), self.steepness)
+        return miss_chance(math.log(max(share, LEAST_SHARE) / self.least), self.steepness)
 
 
 def claim_of(need: Need, kept: bool) -> Claim:
-    heavy = need.traffic.load > HEAVY * need.traffic.capacity
-    claim = Claim(need.index, need.share, need.steepness, need.worth, need.queues, heavy)
+    claim = Claim(need.index, need.share, need.steepness, need.worth, need.queues)
+    claim.heavy, claim.idle = need.traffic.load > HEAVY * need.traffic.capacity, need.worth < need.window.weight
+    claim.least = need.least
     claim.rank *= LOYALTY if kept else 1.0
     return claim
 
@@ -91,8 +99,8 @@ class Divider:
         shares, admitted = self._floors[:], []
         room -= sum(shares, 0.0)
         for claim in claims:
-            more = max(claim.need - shares[claim.index], 0.0)
-            if claim.need <= self._ceilings[claim.index] and (more <= room or not more):
+            more = max(claim.least - shares[claim.index], 0.0)
+            if claim.least <= self._ceilings[claim.index] and (more <= room or not more):
                 shares[claim.index] += more
                 room -= more
                 admitted.append(claim)
@@ -122,18 +130,25 @@ class Divider:
         return shares
 
     def _give_rest(self, division: Division, claims: list[Claim], room: float) -> None:
-        """What no kept SLA wants still shortens the queues of those given up. A heavy one gets half of it."""
-        shares = division.shares
-        rest = max(room - sum(shares, 0.0), 0.0)
+        """What the kept SLAs can spare still shortens the queues of those given up. A heavy one gets half of it."""
+        shares, firm = division.shares, self._floors[:]
+        for claim in claims:
+            if claim in division.kept and not claim.idle:
+                enough = claim.least * math.pow(SPARING_RISK, -1 / claim.steepness) if claim.queues else 1.0
+                firm[claim.index] = max(firm[claim.index], min(shares[claim.index], enough))
+        rest = max(room - sum(firm, 0.0), 0.0)
         for claim in sorted(claims, key=_lightness):
-            if claim.queues and claim not in division.kept:
-                more = min(rest * (HEAVY if claim.heavy else 1.0), self._ceilings[claim.index] - shares[claim.index])
-                shares[claim.index] += more
+            if claim.queues and claim not in division.kept and not claim.idle:
+                index = claim.index
+                more = min(rest * (HEAVY if claim.heavy else 1.0), self._ceilings[index] - firm[index])
+                firm[index] += more
+                shares[index] = max(shares[index], firm[index])
                 rest = 0.0 if claim.heavy else rest - more
+        division.shares = fit(shares, firm, room)
 
 
 def _cost(claim: Claim) -> float:
-    return claim.need / claim.rank
+    return claim.least / claim.rank
 
 
 def _lightness(claim: Claim) -> float:
