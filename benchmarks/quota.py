@@ -21,7 +21,7 @@ from slotwise.simulator.quota.scenario import QuotaScenario
 from slotwise.simulator.scenario import load_scenario
 
 SLOTS_SECONDS = (0.1, 1.0)
-STATIC_RUNS, HEADROOM_RUNS = 60, 16
+STATIC_RUNS, HEADROOM_RUNS = 60, 12
 SETTLING_SECONDS = 60
 KEPT = 0.01
 SCHEDULER_METRICS = ("ues", "cqi", "uplink_backlog_bytes", "uplink_served_bytes")

@@ -53,7 +53,7 @@ def test_it_learns_to_keep_the_sla_that_the_reward_cares_for_whatever_the_weight
             return -outcome["missed"] * np.where(outcome["weight"] == 1, 1.0, 0.1)
 
     install(monkeypatch, "rewards", LightFirst)
-    scenario = RIVALS.model_copy(update={"seconds": 700})
+    scenario = RIVALS.model_copy(update={"seconds": 1000})
     assert by_slice(controlled(RIVALS)[0].tail, "sla_violations") == [0, 1, 0]
     gold, tin, _ = by_slice(controlled(scenario, policy, reward="mine")[0].tail, "sla_violations")
     assert tin < 0.2 < 0.8 < gold

@@ -11,11 +11,14 @@ from slotwise.controller.problems.quota.observation import QuotaObservation, Sla
 from slotwise.controller.problems.quota.problem import QuotaProblem
 from slotwise.controller.problems.quota.rule import RISK
 from slotwise.controller.problems.quota.spec import QuotaAllocation
+from slotwise.controller.problems.quota.traffic import ewma_rate
 
 FEATURES: Final = 14
 # An action of 1 multiplies a slice's weights by e to this power.
 REACH: Final = 3.0
 LEVELS: Sequence[float] = (-1.0, -0.5, -0.2, 0.0, 0.2, 0.5, 1.0)
+# A bid follows the actions with this time constant. Two SLAs that took turns at being given up would both be missed.
+BID_SECONDS: Final = 5.0
 # For counterfactual training: the logarithm of the quota over the need, as applied and at the rule's own bid.
 HINDSIGHT: Sequence[str] = ("applied_log_margin", "rule_log_margin", "steepness")
 # An SLA that misses under a lowered bid gets at least the rule's for this many trials, and twice as many next time.
@@ -71,6 +74,7 @@ class Bids:
         self.space = Space(FEATURES, actions, discrete, horizon_slots=horizon, hindsight=len(HINDSIGHT))
         self._problem = problem
         count = len(problem.spec.slices)
+        self._log_bids, self._bid_rate = [0.0] * count, ewma_rate(problem.spec.slot_seconds, BID_SECONDS)
         # By slice: whether its bid was lowered in this trial, the trials that it is still held for, and the next hold.
         self._lowered = [False] * count
         self._held = [0] * count
@@ -80,7 +84,8 @@ class Bids:
     def features(self, observation: QuotaObservation, blocks: int) -> Inputs:
         places, shares = binding(observation), observation.division.shares
         room = all(
-            sla.claim.idle or (sla.claim.miss_chance(shares[sla.claim.index]) < ROOM_RISK and sla.surprise < ROOM_SURPRISE)
+            sla.claim.idle
+            or (sla.claim.miss_chance(shares[sla.claim.index]) < ROOM_RISK and sla.surprise < ROOM_SURPRISE)
             for sla in observation.slas
         )
         rows = [row(observation, observation.slas[place]) for place in places.values()]
@@ -90,10 +95,11 @@ class Bids:
         self, observation: QuotaObservation, inputs: Inputs, actions: Any, blocks: int
     ) -> Proposal[QuotaAllocation]:
         self._watch(observation)
-        log_bids = [0.0] * len(self._held)
+        log_bids = self._log_bids = self._log_bids[:]
         for index, action in zip(inputs.units or [], actions or []):
             bid = LEVELS[action] if self.space.discrete else float(action[0])
-            log_bids[index] = REACH * (max(bid, 0.0) if self._held[index] else bid)
+            moved = log_bids[index] + (REACH * bid - log_bids[index]) * self._bid_rate
+            log_bids[index] = 0.0 if (self._held[index] and moved < 0.0) or (not bid and abs(moved) < 0.01) else moved
             self._lowered[index] = self._lowered[index] or log_bids[index] < 0.0
         allocation, division = self._problem.allocate(observation, log_bids, blocks)
         return Proposal(allocation, (inputs.rows, log_bids, division.log_price))
@@ -109,7 +115,9 @@ class Bids:
             if ended is not None and ended.active:
                 bid = log_bids[index] / REACH
                 action = float(_nearest_level(bid)) if self.space.discrete else bid
-                share = max(min(claim.share_at(log_price), 1.0), claim.need)
+                # Whether an SLA that the rule gives up is admitted turns on its bid at its very need.
+                kept = claim in first.before.division.kept
+                share = max(min(claim.share_at(log_price), 1.0) * kept, claim.need)
                 hindsight = [ended.log_margin, math.log(share / claim.need), claim.steepness]
                 result, following = outcome(after, after.slas[place]), row(after, after.slas[place])
                 transitions.append(Transition(index, features, [action], [result], following, hindsight))

@@ -20,13 +20,13 @@ FEEDBACK_GAIN: Final = 1.2
 # It stays within this of 0. A rate's is never below 0: what a rate takes is known, not estimated.
 MOST_LOG_HEADROOM: Final = 2.0
 # Warnings from the backlog are not measurements, and raise it no further than this.
-MOST_BLIND_LOG_HEADROOM = 0.5
+MOST_BLIND_LOG_HEADROOM: Final = 0.5
 # An SLA that is given up yields no evidence, so its headroom fades with this time constant, until it is tried again.
 RETRY_SECONDS: Final = 60.0
 # Feedback goes by trials: windows that are cut to this length.
 TRIAL_SECONDS: Final = 1.0
 # Where latency is not measured, a backlog that would take this share of the bound to send counts as a miss.
-WARNING_WAIT = 0.8
+WARNING_WAIT: Final = 0.8
 # So many looks at the backlog, all fine, are as good as a window that was measured and kept.
 CONVINCING_REPORTS: Final = 30.0
 # Of the variance over the mean, the part that acts as the burst of an M/M/1 queue.
@@ -35,7 +35,7 @@ BURST_FACTOR: Final = 0.25
 MOST_FOR_BURSTS: Final = 0.6
 # Where latency is not measured, an SLA is sure to need only this part of the room for its bursts, since most systems
 # lend a slice what the others leave. The rest is no reason to give up another SLA.
-SURE_OF_BURSTS = 0.3
+SURE_OF_BURSTS: Final = 0.3
 # The delay that a loss target is planned for where the queue's size is unknown.
 QUEUE_SECONDS: Final = 0.05
 # A slice that has fallen behind its rate or its load gets at most this much more, to catch up.
@@ -82,8 +82,8 @@ class Need:
         self.adapts = True
         # With headroom. 0 before the first report.
         self.share = 0.0
-        # The part of that without which it is given up, and the part that is not for catching up with a rate.
-        self.least = self.steady = 0.0
+        # The part of that without which it is given up.
+        self.least = 0.0
         # Its weight, less while the slice is idle.
         self.worth: float = sla.weight
         # Whether the slice asks for all the rate that it is owed.
@@ -138,16 +138,17 @@ class Need:
         wanted = traffic.load + (backlog + traffic.burst) / (LEFTOVER * TRIAL_SECONDS)
         self.saturated = not idle and (traffic.standing or wanted >= owed)
         rate = owed if idle or self.saturated else wanted
-        headroom, sure = math.exp(self.log_headroom), math.inf
+        headroom = math.exp(self.log_headroom)
+        sure = min(rate, owed - behind) * headroom
         if self.queues:
             flowing = traffic.load + min(backlog / max(TRIAL_SECONDS, self._slot), CATCH_UP * traffic.load)
             bursts = min(self._burst_rate(), max(MOST_FOR_BURSTS * self._ceiling * traffic.capacity - flowing, 0.0))
-            if self._blind:
-                sure = max(rate, flowing + SURE_OF_BURSTS * bursts * headroom)
+            sure = max(
+                sure, flowing + SURE_OF_BURSTS * bursts * headroom if self._blind else (flowing + bursts) * headroom
+            )
             rate = max(rate, flowing + bursts)
         self.share = max(rate * headroom / traffic.capacity, LEAST_SHARE)
         self.least = max(min(sure / traffic.capacity, self.share), LEAST_SHARE)
-        self.steady = max(self.least - behind * headroom / traffic.capacity, LEAST_SHARE)
         self.worth = self.window.weight * (IDLE_WORTH if idle else 1.0)
 
     def _burst_rate(self) -> float:

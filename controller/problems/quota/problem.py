@@ -186,7 +186,7 @@ class QuotaProblem:
         for (name, sla), need, missing in zip(slas, self.needs, self._missing_blocks()):
             subject, ceiling = f"the SLA of {name!r} ({sla})", self.limits.ceilings[need.index]
             if missing and ceiling < min(need.least, 1.0):
-                notices.append(f"{subject} is given up: it needs {need.steady:.0%} of the cell, over its ceiling_share")
+                notices.append(f"{subject} is given up: it needs {need.least:.0%} of the cell, over its ceiling_share")
             elif missing:
                 notices.append(f"{subject} is given up for want of blocks; about {missing:,.0f} more would keep it")
             elif not need.window.met:
@@ -216,7 +216,7 @@ class QuotaProblem:
         if not self._claims:
             return [0.0] * len(self.needs)
         shares, missing = self.limits.floors[:], []
-        safe = [claim.safe / claim.need * need.steady for need, claim in zip(self.needs, self._claims)]
+        safe = [claim.safe / claim.need * claim.least for claim in self._claims]
         for claim, kept, share in zip(self._claims, self._kept, safe):
             if kept and not claim.idle and self._decided is not None:
                 shares[claim.index] = max(shares[claim.index], min(share, self._decided.min_share[claim.index]))

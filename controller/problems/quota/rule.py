@@ -17,7 +17,7 @@ PRICE_STEPS: Final = 18
 # How many more SLAs are tried for giving up, beyond those whose needs do not fit.
 TRIES: Final = 2
 # An SLA that is given up comes before what the kept ones have beyond this chance of a miss.
-SPARING_RISK = 0.02
+SPARING_RISK: Final = 0.02
 # A slice whose load is over this share of the cell would use whatever it was given.
 HEAVY: Final = 0.5
 

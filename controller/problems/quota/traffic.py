@@ -8,7 +8,7 @@ from slotwise.controller.problems.quota.sla import BYTES_PER_MBIT, LEFTOVER, Del
 from slotwise.controller.problems.quota.spec import QuotaReport, QuotaSlice, QuotaSpec
 
 # Time constants, in seconds.
-LOAD_SECONDS: Final = 1.0
+LOAD_SECONDS: Final = 0.6
 CHANNEL_SECONDS: Final = 0.5
 CALIBRATION_SECONDS: Final = 2.0
 BURST_SECONDS: Final = 20.0
