@@ -19,6 +19,7 @@ WITHOUT: dict[str, dict[str, Any]] = {
     "nothing": {},
     "headroom": {"rule": {"headroom_deviations": 0.0}},
     "loss feedback": {"rule": {"loss_feedback": 0.0}},
+    "late worth": {"rule": {"late_worth": 1.0}},
     "minimum share": {"rule": {"minimum_share": 0.0, "probe_share": 0.0}},
     "margin loss": {"margin_weight": 0.0},
     "plane's floor": {"spare": {"floor_share": 0.0}},
@@ -39,6 +40,7 @@ def cases() -> dict[str, Any]:
         "all tight": stale.model_copy(update={"slices": tuple(deadlines)}),
         "overload": generate(23),
         "soft": generate(8),
+        "soft, heavy": generate(3013),
     }
 
 

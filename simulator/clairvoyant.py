@@ -14,9 +14,6 @@ from slotwise.simulator.loop import READINGS, Result, simulate
 from slotwise.simulator.slicing import SlicingScenario, SlicingWorld
 from slotwise.simulator.world import Counts
 
-# A queue that has fallen behind its soft curve makes every packet late until it catches up.
-LATE_WORTH = 4.0
-
 
 class Clairvoyant:
     def __init__(self, world: SlicingWorld) -> None:
@@ -40,7 +37,7 @@ class Clairvoyant:
                 urgent = max(urgent, due if grace else waiting)
                 pressure = max(pressure, min((oldest_age + 1) / (grace + 1), 1))
             worth = weight * efficiency
-            need, need_worth = min(urgent, waiting) / efficiency + 0.05, worth * (LATE_WORTH if late else 1)
+            need, need_worth = min(urgent, waiting) / efficiency + 0.05, worth * (settings.late_worth if late else 1)
             waiting_worth = 0.999 * worth * pressure**settings.pressure_power
             claims.append(Claim(need - 1e-6, 0.0, need_worth, waiting / efficiency, waiting_worth))
         allocation = divide(claims, self._floors, world.spec.blocks, report.slot)

@@ -58,6 +58,7 @@ class Scheduler:
         self._roomy = [part.grace is None and part.limit >= ROOMY_SLOTS * spec.blocks for part in terms]
         self._timed = [part.grace is not None for part in terms]
         self._pressure_power: float = settings.pressure_power
+        self._late_worth: float = settings.late_worth
         delay = spec.control_delay_slots
         # Leftover blocks are a hedge against surprise, which is worth most where there is least time to react.
         self._hedges = [
@@ -80,6 +81,8 @@ class Scheduler:
             elif self._timed[index]:
                 # Packets with a deadline go before those that lose nothing by waiting.
                 waiting_worth += 1.1 * fair
+            if state.late:
+                worth *= self._late_worth
             claims.append(Claim(state.need, state.need_scale, worth, state.waiting, waiting_worth))
         return claims
 

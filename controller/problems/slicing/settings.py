@@ -11,6 +11,8 @@ class SlicingSettings:
     channel_rate: float = 1 / 8
     # A waiting packet is worth its slice's weight times pressure to this power: little until the queue is near a loss.
     pressure_power: float = 4.0
+    # A queue that has fallen behind its soft curve makes every packet late until it catches up.
+    late_worth: float = 4.0
     # The scale of a blind slice's need, in deviations of its arrivals. With 0 it gets no headroom.
     headroom_deviations: float = 0.22
     # How far each slot's surprise, a loss or none, moves the log odds of a loss.
