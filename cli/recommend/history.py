@@ -31,6 +31,8 @@ class Resource:
     use: NDArray[np.float32]
     request: float | None = None
     limit: float | None = None
+    # The mean and the peak of a file's own samples, which may be finer than the steps.
+    sampled: tuple[float, float] | None = None
     # What the size must not fall below, whatever the use shows.
     least: float = 0.0
     # Why no patch may change it.
@@ -131,6 +133,6 @@ def _on_one_clock(name: str, parts: Sequence[Demand], days: int, given_seconds: 
         # A machine's size is what is set aside for it today.
         limit = None if usage.capacity is None else float(usage.capacity[-1])
         if keep.any():
-            unit = UNITS[key] if usage.real else SHARE
-            resources[key] = Resource(unit, use.astype(np.float32), usage.request or limit, limit)
+            unit, sampled = UNITS[key] if usage.real else SHARE, (values.mean(), values.max())
+            resources[key] = Resource(unit, use.astype(np.float32), usage.request or limit, limit, sampled)
     return Service(name, step if timed else None, resources)

@@ -72,10 +72,11 @@ def _service(service: Service, sizings: Sizings) -> dict[str, Any]:
         found["notes"].append("Its history is under a week, so a weekly peak may be missing.")
     for name, resource in service.resources.items():
         sizing = sized.get(name, Sizing())
+        mean, peak = resource.sampled or (np.nanmean(resource.use, dtype=float), np.nanmax(resource.use))
         found[name] = {
             "unit": resource.unit,
-            "mean": float(f"{np.nanmean(resource.use, dtype=float):.7g}"),
-            "peak": float(f"{np.nanmax(resource.use):.7g}"),
+            "mean": float(f"{mean:.10g}"),
+            "peak": float(f"{peak:.10g}"),
             "request": resource.request,
             "limit": resource.limit,
             "recommended": sizing.sizes.get("fixed"),

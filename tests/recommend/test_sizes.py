@@ -50,6 +50,7 @@ def test_fine_samples_give_cpus_mean_and_memorys_peak_from_a_file_each(recommend
     options = "--columns=cpu=value:cores", "--columns=memory=value:MiB", "--json"
     found = json.loads(recommend(cpu, memory, *options))["services"]["db"]
     assert (found["days"], found["cpu"]["recommended"], found["memory"]["recommended"]) == (3, 0.2, 230 * MIB)
+    assert (found["cpu"]["peak"], found["memory"]["mean"]) == (1, 120 * MIB)
     with pytest.raises(InputError, match="'db' has its cpu in another file too"):
         recommend(cpu, memory, options[0])
 
