@@ -12,8 +12,18 @@ from rich.table import Table
 
 from slotwise.cli.display import console, number
 
-# Each runs in a process of its own. The soak and the capacity searches take longer, and are run by hand.
-WITH_PEERS = ("decision", "round_trip", "cells_in_a_message", "training", "time_to_policy", "start_up", "restart")
+# Each runs in a process of its own. The soak takes longer, and is run by hand.
+WITH_PEERS = (
+    "decision",
+    "round_trip",
+    "cells_in_a_message",
+    "many_cells",
+    "loop_holds",
+    "training",
+    "time_to_policy",
+    "start_up",
+    "restart",
+)
 BY_SIZE = ("edge_speed", "trace_readers", "reward_model", "checkpoint", "scrape", "bridge_cost", "experiments")
 
 
@@ -50,11 +60,31 @@ def rows(results: dict[str, Any]) -> Iterator[Row]:
             predict = peers["sb3_sac" if case.startswith("edge") else "sb3_dqn"]
             yield Row(f"decision, {way}, {case}, µs", ours, "SB3 predict", predict, "≤ 0.5", f"NumPy {peers['numpy']}")
     for caller in ("bare", "client"):
-        ours, floor, sb3 = (results["round_trip"][caller][server] for server in ("slotwise", "empty", "sb3"))
-        for key, goal in (("p50_us", "≤ 1.25"), ("p99_us", "≤ 1.5")):
-            yield Row(f"stream, {caller}, {key[:3]}, µs", ours[key], "empty", floor[key], goal, f"SB3 {sb3[key]}")
+        ours, floor, peer = (results["round_trip"][caller][server] for server in ("slotwise", "empty", "onnx"))
+        for key, goal in (("p50_us", "≤ 1.15"), ("p99_us", "≤ 1.5")):
+            yield Row(f"gRPC, {caller}, {key[:3]}, µs", ours[key], "empty", floor[key], goal, f"ONNX {peer[key]}")
         late = ours["late"] * 100, "empty + 0.2", floor["late"] * 100 + 0.2
-        yield Row(f"stream, {caller}, late, %", *late, "≤ 1", f"SB3 {sb3['late'] * 100:.1f}")
+        yield Row(f"gRPC, {caller}, late, %", *late, "≤ 1", f"ONNX {peer['late'] * 100:.1f}")
+        local = results["round_trip"]["local"]
+        p50 = {name: figures["p50_us"] for name, figures in local.items()}
+        work, echo = f"local socket, {caller}", f"Unix echo {p50['unix_echo']}"
+        yield Row(f"{work}, p50, µs", p50[caller], "empty gRPC", p50["grpc_empty"], "≤ 0.333", echo)
+        yield Row(f"{work}, p50, µs", p50[caller], "ZeroMQ echo", p50["zeromq_echo"], "≤ 0.5", echo)
+        yield Row(
+            f"{work}, p99, µs",
+            local[caller]["p99_us"],
+            "slot",
+            500,
+            "≤ 0.5",
+            f"Unix echo {local['unix_echo']['p99_us']}",
+        )
+    held = [run["cells"] for run in results["many_cells"]["runs"] if run["late"] <= 0.01]
+    yield Row("cells held at 1 ms, local socket", max(held, default=0), "goal", 16, "≥ 1")
+    holds = results["loop_holds"]["longest_ms"]
+    worst = max(holds, key=holds.get)
+    yield Row(
+        "longest wait behind a large call, ms", holds[worst], "goal", 10, "≤ 1", f"{worst}; idle {holds['nothing']}"
+    )
     for each in results["cells_in_a_message"]:
         work, predicts = f"{each['cells']} cells a message, {each['scenario']}, /s", round(1e6 / peers["sb3_dqn"])
         yield Row(work, each["a_second"], "goal", 100_000, "≥ 1", f"SB3 predict {predicts:,}")
@@ -66,8 +96,7 @@ def rows(results: dict[str, Any]) -> Iterator[Row]:
         yield Row(f"training, {key}, steps/s", rates["slotwise"], best.upper(), rates[best], goal, also)
     yield Row("paper, dynamic, slots/s", training["paper_dynamic"], "SB3", training["dqn_32"]["sb3"], "≥ 10")
     waits = results["time_to_policy"]
-    for policy in ("dqn", "dqn-paper"):
-        yield Row(f"good policy, {policy}, s", waits[f"{policy}_seconds"], "SB3", waits["sb3_seconds"], "≤ 0.2")
+    yield Row("good policy, dqn-paper, s", waits["dqn-paper_seconds"], "SB3", waits["sb3_seconds"], "≤ 0.2")
     start_up = results["start_up"]
     yield Row("--help, s", start_up["help_seconds"], "goal", 0.3, "≤ 1", f"Python {start_up['python_seconds']}")
     yield Row("first decision, s", results["restart"]["cold"]["first_decision_seconds"], "goal", 1.5, "≤ 1")

@@ -7,10 +7,9 @@ import argparse
 import itertools
 import json
 import time
-from collections import deque
+from typing import Any
 
 from benchmarks.service_load import (
-    TRAINED_UPDATES,
     cpu_seconds,
     message,
     open_cells,
@@ -18,30 +17,30 @@ from benchmarks.service_load import (
     record,
     running_service,
     totals,
+    train,
 )
 
 SLOTS = 256
 
 
-def measure(scenario: str, cells: int, decisions: int) -> dict[str, object]:
+def measure(service: Any, channel: Any, scenario: str, cells: int, seconds: float) -> dict[str, object]:
     spec, reports = record(scenario, SLOTS)
     names = [f"cell-{index}" for index in range(cells)]
     messages = itertools.cycle([message([(name, report) for name in names]) for report in reports])
-    with running_service() as (service, channel):
+    open_cells(channel, spec, names, policy_group="all")
 
-        def send(count: int) -> None:
-            deque(raw_stream(channel, itertools.islice(messages, count)), 0)
+    def send(seconds: float) -> int:
+        due = time.perf_counter() + seconds
+        return sum(
+            cells for _ in raw_stream(channel, itertools.takewhile(lambda _: time.perf_counter() < due, messages))
+        )
 
-        open_cells(channel, spec, names, policy_group="all")
-        while totals(service).get("learner_updates_total", 0) < TRAINED_UPDATES:
-            send(SLOTS)
-        count = max(decisions // cells, 1)
-        began, spent = time.perf_counter(), cpu_seconds(service.process.pid)
-        send(count)
-        seconds, spent = time.perf_counter() - began, cpu_seconds(service.process.pid) - spent
-        # This raises if any report was refused.
-        totals(service)
-    made = count * cells
+    send(seconds / 4)
+    began, spent = time.perf_counter(), cpu_seconds(service.process.pid)
+    made = send(seconds)
+    seconds, spent = time.perf_counter() - began, cpu_seconds(service.process.pid) - spent
+    # This raises if any report was refused.
+    totals(service)
     return {
         "scenario": scenario,
         "cells": cells,
@@ -52,12 +51,15 @@ def measure(scenario: str, cells: int, decisions: int) -> dict[str, object]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--cells", type=int, nargs="+", default=[10, 100, 1000])
-    parser.add_argument("--scenarios", nargs="+", default=["slicing-paper", "slicing-stale"])
-    parser.add_argument("--decisions", type=int, default=600_000)
+    parser.add_argument("--cells", type=int, nargs="+", default=[100, 1000])
+    parser.add_argument("--scenario", default="slicing-stale")
+    parser.add_argument("--seconds", type=float, default=8, help="for each number of cells")
     options = parser.parse_args()
-    runs = itertools.product(options.scenarios, options.cells)
-    print(json.dumps([measure(scenario, cells, options.decisions) for scenario, cells in runs]))
+    with running_service() as (service, channel):
+        train(service, channel, options.scenario)
+        print(
+            json.dumps([measure(service, channel, options.scenario, cells, options.seconds) for cells in options.cells])
+        )
 
 
 if __name__ == "__main__":

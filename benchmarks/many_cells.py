@@ -1,8 +1,8 @@
 """Many cells on one service at a fixed period: the share of late decisions, memory, and where it saturates.
 
-Each cell learns a policy of its own. Messages are spread evenly over the period, and sent on time whether or not
-the earlier ones were answered. A decision is late if it comes more than a period after its report was due.
-The service is scraped every 15 seconds.
+Each cell learns a policy of its own, unless they `--share` one, which is trained first. Messages are spread evenly
+over the period, and sent on time whether or not the earlier ones were answered. A decision is late if it comes more
+than a period after its report was due. The service is scraped every 15 seconds.
 """
 
 import argparse
@@ -10,11 +10,15 @@ import json
 import threading
 import time
 from collections.abc import Iterator
+from functools import partial
+from itertools import cycle
+from typing import Any
 
 import numpy as np
 
 from benchmarks.service_load import (
     cpu_seconds,
+    local_stream,
     megabytes,
     message,
     open_cells,
@@ -22,9 +26,31 @@ from benchmarks.service_load import (
     record,
     running_service,
     totals,
+    train,
 )
 
 SLOTS = 256
+
+
+def over_grpc(channel: Any, messages: Iterator[bytes], due: list[float]) -> Iterator[object]:
+    def on_time() -> Iterator[bytes]:
+        for at, request in zip(due, messages):
+            time.sleep(max(at - time.monotonic(), 0))
+            yield request
+
+    return raw_stream(channel, on_time())
+
+
+def over_local_socket(service: Any, messages: Iterator[bytes], due: list[float]) -> Iterator[object]:
+    stream, unanswered = local_stream(service), 0
+    for at, request in zip(due, messages):
+        while reply := stream.receive(at):
+            unanswered -= 1
+            yield reply
+        stream.send(request)
+        unanswered += 1
+    yield from (stream.receive(time.monotonic() + 60) for _ in range(unanswered))
+    stream.close()
 
 
 def measure(cells: int, options: argparse.Namespace) -> dict[str, object]:
@@ -35,20 +61,17 @@ def measure(cells: int, options: argparse.Namespace) -> dict[str, object]:
     messages = [message([(name, report) for name in group]) for report in reports[:periods] for group in groups]
     due = np.arange(periods * len(groups)) * options.period / len(groups)
 
-    with running_service(max_cells=cells, max_policies=cells) as (service, channel):
+    with running_service(max_cells=cells + 100, max_policies=cells + 1) as (service, channel):
         learner = service.wait_for("learner_started")["pid"]
         service.wait_for("learner_ready")
+        if options.share:
+            train(service, channel, options.scenario)
         empty = sum(megabytes(service).values())
         opening = time.perf_counter()
-        open_cells(channel, spec, names, slot_seconds=options.period, policy_group=options.group)
+        open_cells(channel, spec, names, slot_seconds=options.period, policy_group="all" if options.share else None)
         began, spent, done = time.perf_counter(), cpu_seconds(service.process.pid), threading.Event()
 
         learner_spent = cpu_seconds(learner)
-
-        def on_time() -> Iterator[bytes]:
-            for index, at in enumerate(due.tolist()):
-                time.sleep(max(began + at - time.perf_counter(), 0))
-                yield messages[index % len(messages)]
 
         def scrape() -> None:
             while not done.wait(15):
@@ -56,7 +79,9 @@ def measure(cells: int, options: argparse.Namespace) -> dict[str, object]:
 
         scraper = threading.Thread(target=scrape)
         scraper.start()
-        delays = np.array([time.perf_counter() - began for _ in raw_stream(channel, on_time())]) - due
+        start = time.monotonic() + 0.1
+        send = partial(over_grpc, channel) if options.transport == "grpc" else partial(over_local_socket, service)
+        delays = np.array([time.monotonic() - start for _ in send(cycle(messages), (start + due).tolist())]) - due
         seconds = time.perf_counter() - began
         busy, learning = (cpu_seconds(service.process.pid) - spent), cpu_seconds(learner) - learner_spent
         done.set()
@@ -81,19 +106,28 @@ def measure(cells: int, options: argparse.Namespace) -> dict[str, object]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--cells", type=int, nargs="+", default=[1000, 1500, 2000, 2500, 3000])
-    parser.add_argument("--period", type=float, default=0.1)
-    parser.add_argument("--a-message", type=int, default=20, help="cells in one message")
-    parser.add_argument("--seconds", type=float, default=90, help="over 60, so that checkpoints fall within it")
-    parser.add_argument("--scenario", default="slicing-paper")
-    parser.add_argument("--group", help="let all cells share this policy")
+    parser.add_argument("--cells", type=int, nargs="+", default=[8, 16, 32])
+    parser.add_argument("--period", type=float, default=0.001)
+    parser.add_argument("--a-message", type=int, default=32, help="cells in one message")
+    parser.add_argument("--seconds", type=float, default=10, help="over 60 to include checkpoints")
+    parser.add_argument("--scenario", default="slicing-stale")
+    parser.add_argument("--share", action=argparse.BooleanOptionalAction, default=True, help="one policy for all")
+    parser.add_argument("--transport", choices=("local", "grpc"), default="local")
     options = parser.parse_args()
     runs = []
     for cells in options.cells:
         runs.append(measure(cells, options))
         if runs[-1]["late"] > 0.01:
             break
-    print(json.dumps({"runs": runs, "saturated_at": runs[-1]["cells"] if runs[-1]["late"] > 0.01 else None}))
+    print(
+        json.dumps(
+            {
+                "transport": options.transport,
+                "runs": runs,
+                "saturated_at": runs[-1]["cells"] if runs[-1]["late"] > 0.01 else None,
+            }
+        )
+    )
 
 
 if __name__ == "__main__":

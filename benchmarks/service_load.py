@@ -1,6 +1,8 @@
 """What the service's benchmarks share: recorded reports, a caller that costs next to nothing, and process figures."""
 
 import os
+import time
+from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,6 +15,7 @@ from slotwise.backends.policies.dqn import DQN
 from slotwise.cli.launch import Launched
 from slotwise.controller.assembly import build_cell
 from slotwise.controller.core.spec import CellSpec
+from slotwise.controller.transport.local import LocalCallSocket
 from slotwise.controller.transport.wire import CODECS, write_spec
 from slotwise.proto.v1 import controller_pb2 as pb
 from slotwise.proto.v1.controller_pb2_grpc import ControllerServiceStub
@@ -21,13 +24,14 @@ from slotwise.simulator.scenario import load_scenario
 
 # By then `dqn` uses its network.
 TRAINED_UPDATES = 2 * DQN.rule_updates
+STREAM = "/slotwise.proto.v1.ControllerService/DecideStream"
 
 
 @contextmanager
 def running_service(*flags: object, **settings: object) -> Iterator[tuple[Launched, grpc.Channel]]:
     with (
         TemporaryDirectory() as folder,
-        Launched(Path(folder), *flags, settings=settings) as service,
+        Launched(Path(folder), *flags, "--local-socket", f"{folder}/socket", settings=settings) as service,
         grpc.insecure_channel(service.address) as channel,
     ):
         yield service, channel
@@ -68,7 +72,24 @@ def message(named_reports: Sequence[tuple[str, pb.Report]]) -> bytes:
 
 def raw_stream(channel: grpc.Channel, messages: Iterator[bytes]) -> Any:
     """Bytes in and bytes out."""
-    return channel.stream_stream("/slotwise.proto.v1.ControllerService/DecideStream")(messages)
+    return channel.stream_stream(STREAM)(messages)
+
+
+def local_stream(service: Launched) -> LocalCallSocket:
+    return LocalCallSocket(f"{service.state_dir}/socket", STREAM, (), time.monotonic() + 10)
+
+
+def train(service: Launched, channel: grpc.Channel, scenario: str) -> None:
+    """Feeds the policy of the group `all` until its network decides. One cell stays open, to hold the weights."""
+    spec, reports = record(scenario, 1024)
+    names, due = [f"training-{index}" for index in range(32)], time.monotonic() + 300
+    messages = [message([(name, report) for name in names]) for report in reports]
+    open_cells(channel, spec, names, policy_group="all", learning_out_of_band=True)
+    while totals(service).get("learner_updates_total", 0) < TRAINED_UPDATES:
+        assert time.monotonic() < due, "the learner did not train"
+        deque(raw_stream(channel, iter(messages)), 0)
+    for name in names[1:]:
+        ControllerServiceStub(channel).CloseCell(pb.CloseCellRequest(cell_id=name))
 
 
 def megabytes(service: Launched) -> dict[str, float]:

@@ -1,7 +1,8 @@
 """Wall time until the last 10 s of `slicing-paper` lose under 0.1%, learning out of band: the median of five seeds.
 
-Stable-Baselines3's DQN trains on Slotwise's Gymnasium environment, with the settings and the reward scaling that
-`dqn-paper` was tuned to, at the better of two update ratios.
+The default policy is left out, since it starts as the rule. Stable-Baselines3's DQN trains on Slotwise's
+Gymnasium environment, with the settings and the reward scaling that `dqn-paper` was tuned to, at
+the better of two update ratios.
 """
 
 import json
@@ -71,7 +72,7 @@ def main() -> None:
     def median(run: Any, choice: Any) -> float:
         return round(statistics.median(run(choice, seed) for seed in range(5)), 3)
 
-    result = {f"{policy}_seconds": median(ours, policy) for policy in ("dqn-paper", "dqn")}
+    result = {"dqn-paper_seconds": median(ours, "dqn-paper")}
     print(json.dumps(result | {"sb3_seconds": min(median(theirs, every) for every in (8, 32))}))
 
 
