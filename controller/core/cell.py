@@ -101,6 +101,8 @@ class Cell:
         self._sequence = SlotSequence(spec.slot_modulus)
         # One for each coming slot.
         self._pending: list[Turn] = []
+        # What a gap has cut off. Freeing a large cell's all at once would take tens of milliseconds.
+        self._discarded: list[object] = []
         # Whether `finish` has yet to take in the latest report, and the turn that was for its slot.
         self._unfinished = False
         self._answered: Turn | None = None
@@ -173,6 +175,8 @@ class Cell:
         """What can wait until the reply has gone: the sample, and the comparison with the rule."""
         unfinished, turn, answered = self._unfinished, self.turn, self._answered
         self._unfinished, self._answered = False, None
+        if self._discarded:
+            del self._discarded[-2:]
         if not unfinished or turn is None or turn.decision is None:
             return
         report, observation = turn.report, turn.observation
@@ -213,6 +217,11 @@ class Cell:
     def restart(self) -> None:
         """Let the next report have any slot number, as when the caller opens the cell again."""
         self._sequence.last = None
+
+    def release(self) -> bool:
+        """After the cell's last report: free one slot's memory. Returns whether more is left."""
+        del self._discarded[-1:], self._pending[-1:]
+        return bool(self._discarded or self._pending)
 
     def counts(self) -> dict[str, float]:
         """The running totals that a run's summary shows."""
@@ -290,8 +299,10 @@ class Cell:
         """After a gap, no earlier decision can be joined with its outcome, so none becomes a sample."""
         self.gaps += self.last_decision is not None
         ahead = self._pending[max(len(self._pending) - max(self._delay + 1 - distance, 0), 0) :]
-        for turn in ahead:
-            turn.observation = None
+        for turn in self._pending:
+            if turn.observation is not None:
+                self._discarded.append((turn, turn.observation))
+                turn.observation = None
         # No decision was made for the slots that follow these, so the last one stands in for them.
         self._pending = ahead + ahead[-1:] * (self._delay - len(ahead))
         self.experience.interrupt()

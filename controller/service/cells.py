@@ -12,7 +12,7 @@ from dataclasses import replace
 from grpc import StatusCode
 
 from slotwise.controller.assembly import build_cell, policy_for
-from slotwise.controller.core.cell import Mode
+from slotwise.controller.core.cell import Cell, Mode
 from slotwise.controller.core.messages import Weights
 from slotwise.controller.core.plugins import find
 from slotwise.controller.core.spec import CellSpec
@@ -275,6 +275,7 @@ class Cells:
 
     def _remove(self, served: ServedCell) -> None:
         del self.open[served.cell_id]
+        _release(served.cell)
         self._units -= len(served.cell.spec.unit_names)
         if policy := served.policy:
             policy.members.remove(served)
@@ -282,6 +283,11 @@ class Cells:
                 policy.leftover += served.cell.experience.collect()
             else:
                 self.drop_if_unused(policy)
+
+
+def _release(cell: Cell) -> None:
+    if cell.release():
+        asyncio.get_running_loop().call_soon(_release, cell)
 
 
 def _log_notices(served: ServedCell, now: float) -> None:

@@ -1,6 +1,7 @@
 """A message's cells are decided together, and what can wait is done after the reply."""
 
 import asyncio
+import gc
 
 import numpy as np
 import pytest
@@ -100,6 +101,22 @@ def test_the_sample_is_built_after_the_reply():
     before = cell.cell.experience.forwarded
     answers.finish()
     assert cell.cell.experience.forwarded == before + 1
+
+
+def test_a_gap_or_a_cells_end_frees_its_slots_a_few_at_a_time_and_all_of_them_in_the_end():
+    def held():
+        return sum(type(each) is type(cell.turn.report) for each in gc.get_objects())
+
+    cell = build_cell(marked_spec(control_delay_slots=64), ServiceSettings(policy="rule"))
+    for slot in [*range(100), 1000]:
+        cell.decide(marked_report(slot))
+    after_gap = held()
+    for slot in range(2000, 100_000, 1000):
+        cell.decide(marked_report(slot))
+    assert after_gap - held() >= 60
+    for slot in range(100_000, 100_100):
+        cell.decide(marked_report(slot))
+    assert sum(iter(cell.release, False)) == 64
 
 
 def test_cells_of_a_group_that_declare_different_features_learn_apart(tmp_path):
