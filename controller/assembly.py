@@ -16,10 +16,22 @@ from slotwise.controller.learner.learner import Learner
 from slotwise.controller.settings.backends import Backends
 
 
+def choices(text: str) -> list[str]:
+    """The plug-ins in a list with commas. A model's path goes on past a comma, unless a policy's name follows."""
+    policies = {name for problem in installed("problems") for name in installed(f"{problem}_policies")}
+    found: list[str] = []
+    for piece in filter(str.strip, text.split(",")):
+        if found and found[-1].startswith("onnx:") and piece.partition(":")[0].strip() not in policies:
+            found[-1] += f",{piece}"
+        else:
+            found.append(piece.lstrip())
+    return [choice.rstrip() for choice in found]
+
+
 def policy_for(problem: str, backends: Backends, *, only: bool = False) -> str:
     """The policy that `backends` chooses for a problem. With `only`, one for another problem is refused."""
     chosen = problem_type(problem).default_policy
-    for choice in reversed([name.strip() for name in backends.policy.split(",") if name.strip()]):
+    for choice in reversed(choices(backends.policy)):
         name = choice.partition(":")[0]
         solves = [other for other in installed("problems") if name in installed(f"{other}_policies")]
         if problem in solves:
@@ -38,6 +50,8 @@ def plane_for(spec: CellSpec, backends: Backends) -> str:
 def build_problem(spec: CellSpec, by_formula: bool = True) -> AnyProblem:
     problem: AnyProblem = resolve(problem_type(spec.problem).problem)(spec, by_formula)
     require(Problem, problem, repr(spec.problem))
+    if taken := sorted({*spec.cell_features, *spec.unit_features} & {*problem.outcome_columns}):
+        raise InputError(f"a feature can't be named {taken[0]!r}, which rewards know already")
     return problem
 
 

@@ -46,7 +46,7 @@ class ScenarioEnv(gymnasium.Env[Floats, Any]):
         self.actions = actions or next(iter(kind.encodings), "")
         self._begin(0)
         flat, space = self._flat, self._flat.space
-        self.observation_space = Box(space.low, space.high, (flat.inputs,))
+        self.observation_space = Box(flat.low, flat.high)
         if not space.discrete:
             self.action_space = Box(-1, 1, (flat.actions,))
         else:

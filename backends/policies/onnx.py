@@ -1,6 +1,7 @@
 """The policy `onnx:FILE`: a model that was trained on the Gymnasium environment. A changed file is loaded again."""
 
 import math
+import os
 import threading
 import time
 import weakref
@@ -30,12 +31,21 @@ class Model:
         try:
             if not path.is_file() or path.stat().st_size > MAX_FILE_BYTES:
                 raise OSError(f"it is no file of up to {MAX_FILE_BYTES:,} bytes")
+            # ONNX Runtime would map weights that are in a file of their own, and crash when that is written again.
+            graph = path.read_bytes()
+            files = [file for file in _weight_files(path) if os.fsencode(file.name) in graph]
+            if sum(file.stat().st_size for file in files) > MAX_FILE_BYTES:
+                raise OSError(f"its weights take over {MAX_FILE_BYTES:,} bytes")
+            if weights := [np.fromfile(file, np.uint8) for file in files]:
+                names, sizes = [file.name for file in files], [len(each) for each in weights]
+                options.add_external_initializers_from_files_in_memory(names, weights, sizes)
             self._session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
             (given,) = self._session.get_inputs()
             self._input, self._output = given.name, [self._session.get_outputs()[0].name]
             self._shape = [size if isinstance(size, int) else 1 for size in given.shape]
             self.inputs = math.prod(self._shape)
-            self.outputs = self(np.zeros(self.inputs, np.float32)).size
+            output = self(np.zeros(self.inputs, np.float32))
+            self.outputs, self.discrete = output.size, output.dtype.kind == "i"
         except Exception as error:  # ONNX Runtime's errors have no common class.
             raise InputError(f"can't use {path} as an ONNX model with one float input: {error}") from None
         self.actions = self._session.get_modelmeta().custom_metadata_map.get("slotwise_actions", "")
@@ -100,12 +110,12 @@ class Onnx:
         for name in [named] if named else problem_type(self._context.problem.spec.problem).encodings:
             with suppress(*() if named else [InputError]):
                 flat = Flat(self._context, name)
-                if model.inputs == flat.inputs and model.outputs in (flat.actions, flat.rows * flat.space.actions):
+                fits = model.inputs == flat.inputs and model.outputs in (flat.actions, flat.rows * flat.space.actions)
+                if fits and (flat.space.discrete or not model.discrete):
                     return flat
                 shapes.append(f"{name!r} has {flat.inputs} and {flat.actions}")
-        raise InputError(
-            f"the model has {model.inputs} inputs and {model.outputs} outputs; for this cell, {', '.join(shapes)}"
-        )
+        outputs = f"{model.outputs} outputs{' (whole numbers)' * model.discrete}"
+        raise InputError(f"the model has {model.inputs} inputs and {outputs}; for this cell, {', '.join(shapes)}")
 
 
 def _watch(reference: "weakref.ref[WatchedFile]") -> None:
@@ -115,9 +125,14 @@ def _watch(reference: "weakref.ref[WatchedFile]") -> None:
         time.sleep(POLL_SECONDS)
 
 
-def _stamp(path: Path) -> tuple[int, ...]:
+def _weight_files(path: Path) -> list[Path]:
+    """Torch exports `model.onnx.data` beside `model.onnx`, and a model that is renamed still refers to it."""
+    return sorted(path.parent.glob("*[._]data"))
+
+
+def _stamp(path: Path) -> list[tuple[int, ...]]:
     try:
-        status = path.stat()
+        statuses = [file.stat() for file in (path, *_weight_files(path)) if file.is_file()]
     except OSError:
-        return ()
-    return status.st_ino, status.st_size, status.st_mtime_ns
+        return []
+    return [(status.st_ino, status.st_size, status.st_mtime_ns) for status in statuses]

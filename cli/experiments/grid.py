@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from itertools import product
 from typing import NamedTuple
 
-from slotwise.controller.assembly import build_cell, policy_for
+from slotwise.controller.assembly import build_cell, choices, policy_for
 from slotwise.controller.core.plugins import find
 from slotwise.controller.core.spec import CellSpec
 from slotwise.controller.errors import InputError
@@ -29,8 +29,9 @@ RULE = "rule"
 
 
 def names(given: Iterable[str]) -> list[str]:
-    """From a flag that was repeated, or given a list with commas."""
-    return list(dict.fromkeys(name for text in given for name in text.replace(",", " ").split()))
+    """From a flag that was repeated, or given a list with commas or spaces. A model's path may have both."""
+    listed = [choice for text in given for choice in choices(text)]
+    return list(dict.fromkeys(name for one in listed for name in ([one] if one.startswith("onnx:") else one.split())))
 
 
 def arms_of(

@@ -1,5 +1,6 @@
 """An encoding as Gymnasium and a served ONNX model both see it: one vector in, one action for the whole cell out."""
 
+import math
 from dataclasses import replace
 from typing import Any
 
@@ -8,8 +9,11 @@ import numpy as np
 from slotwise.controller.core.agent import Agent
 from slotwise.controller.core.messages import Floats, Proposal
 from slotwise.controller.core.plugins import Context
+from slotwise.controller.core.spec import MAX_AMOUNT
 from slotwise.controller.errors import InputError
 from slotwise.controller.settings.backends import Backends
+
+MOST_DECLARED = math.asinh(MAX_AMOUNT)
 
 
 class Flat:
@@ -20,6 +24,11 @@ class Flat:
         self.rows = len(context.problem.spec.unit_names) if self.space.per_unit else 1
         self.inputs = self.rows * agent.inputs
         self.actions = self.rows * (1 if self.space.discrete else self.space.actions)
+        # The encoding's bounds don't hold for declared features, which end each part of a row.
+        space = self.space
+        own = np.arange(self.inputs) % (agent.inputs // space.parts) < space.features // space.parts
+        self.low = np.where(own, space.low, -MOST_DECLARED).astype(np.float32)
+        self.high = np.where(own, space.high, MOST_DECLARED).astype(np.float32)
 
     def features(self, observation: Any, blocks: int) -> Floats:
         """A unit that has no choice to make has a row of zeros."""
@@ -27,7 +36,7 @@ class Flat:
         rows = np.zeros((self.rows, self._agent.inputs), np.float32)
         if len(inputs.rows):
             rows[inputs.units or slice(None)] = inputs.extended
-        return rows.ravel().clip(self.space.low, self.space.high)
+        return rows.ravel().clip(self.low, self.high)
 
     def allocate(self, action: Any) -> Proposal[Any]:
         """For the latest features."""

@@ -10,12 +10,15 @@ from slotwise.controller.core.messages import Arrays, Floats, Weights
 from slotwise.controller.core.plugins import LearningPolicy, Reward, Trainer, migrated
 from slotwise.controller.core.samples import Scorer
 from slotwise.controller.core.spec import CellSpec
+from slotwise.controller.errors import SlotwiseError
 from slotwise.controller.learner.replay import Replay
 
 # One call makes at most this many updates, so that a driver with several learners gets to all of them.
 ROUND_UPDATES = 64
 # A learner that falls further behind than this skips updates, since fresh samples are worth more.
 MOST_OWED_UPDATES = 4096
+# After this many rounds in a row that were set back, training is taken to be broken.
+MOST_DIVERGED_ROUNDS = 10
 
 
 class Learner:
@@ -30,7 +33,7 @@ class Learner:
         self.updates = 0
         self.loss = 0.0
         # Times that training produced weights that were not finite, and was set back.
-        self.divergences = 0
+        self.divergences = self._diverged_rounds = 0
         self._policy = policy
         self.trainer = trainer
         self._on_policy = getattr(trainer, "on_policy", False)
@@ -58,7 +61,10 @@ class Learner:
             self._owed_updates = min(owed, MOST_OWED_UPDATES)
 
     def train(self) -> Weights | None:
-        """Make a round of the updates that are due. Returns the new weights, or None if there are none."""
+        """Make a round of the updates that are due. Returns the new weights, or None if there are none.
+
+        Raises SlotwiseError if training keeps diverging.
+        """
         trainer = self.trainer
         count = min(int(self._owed_updates), ROUND_UPDATES)
         if self._on_policy:
@@ -79,8 +85,13 @@ class Learner:
         arrays = trainer.weights()
         if not (math.isfinite(loss) and all(np.isfinite(array).all() for array in arrays.values())):
             self.divergences += 1
+            self._diverged_rounds += 1
             trainer.adopt(self._last_good)
+            if self._diverged_rounds >= MOST_DIVERGED_ROUNDS:
+                what = "the loss or the weights" if np.isfinite(rewards).all() else "the rewards"
+                raise SlotwiseError(f"nothing is being learned: in round after round, {what} were not finite")
             return None
+        self._diverged_rounds = 0
         self.updates += count
         self.loss = loss
         return self._publish(arrays)

@@ -8,10 +8,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from slotwise.controller import Backends, Lockstep, ReportError, RewardFunction, SlicingReport
+from slotwise.controller import Backends, Context, InputError, Lockstep, ReportError, RewardFunction, SlicingReport
 from slotwise.controller.assembly import build_cell, build_learner, policy_shape
 from slotwise.controller.core import plugins
 from slotwise.controller.core.cell import Mode, act
+from slotwise.controller.core.flat import Flat
 from slotwise.controller.transport.wire import CODECS, read_spec, write_spec
 from slotwise.proto.v1 import controller_pb2 as pb
 from slotwise.simulator.loop import simulate
@@ -48,6 +49,21 @@ def test_declared_features_cross_the_wire_and_reach_the_policy():
     cell.decide(CODECS["slicing"].read_report(message))
     assert cell.turn.observation.features == FEATURES
     assert cell.turn.inputs.extended[0][13:] == pytest.approx(np.arcsinh([7, 3, -12]))
+
+
+def test_a_served_model_gets_declared_features_beyond_its_encodings_bounds():
+    cell = build_cell(DECLARED.cell_spec())
+    cell.decide(report(features={"ues": 1e9, "cqi": [3.0, -12.0]}))
+    inputs = Flat(Context(cell.problem), "move").features(cell.turn.observation, 12)
+    assert inputs[13:] == pytest.approx(np.arcsinh([1e9, 3, -12]))
+
+
+@pytest.mark.parametrize("name", ["slicing-paper", "quota-sla", "edge-paper"])
+def test_a_feature_that_would_hide_an_outcomes_column_from_the_reward_is_refused(name):
+    spec = load_scenario(name).world(0).spec
+    for column in build_cell(spec).problem.outcome_columns:
+        with pytest.raises(InputError, match=f"can't be named '{column}'"):
+            build_cell(spec.model_copy(update={"unit_features": (column,)}))
 
 
 @pytest.mark.parametrize("policy", ["dqn-paper", "dqn"])

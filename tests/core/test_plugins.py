@@ -11,6 +11,7 @@ from slotwise.cli.runs import run_in_process
 from slotwise.controller.assembly import build_cell
 from slotwise.controller.core import plugins
 from slotwise.controller.core.messages import Proposal, Source
+from slotwise.controller.core.reward import RewardFunction
 from slotwise.controller.errors import InputError, SlotwiseError
 from slotwise.controller.lockstep import Lockstep
 from slotwise.controller.settings.backends import Backends
@@ -82,6 +83,16 @@ def test_an_incomplete_trainer_is_refused(install):
     install("slicing_policies", maker)
     with pytest.raises(InputError, match=r"trainer .* lacks .*update"):
         Lockstep(TIGHT.cell_spec(), Backends(policy="mine"))
+
+
+def test_a_run_whose_rewards_are_not_numbers_fails_and_says_so(install):
+    class NotANumber(RewardFunction):
+        def reward(self, outcome):
+            return outcome["formula"] * float("nan")
+
+    install("rewards", NotANumber)
+    with pytest.raises(SlotwiseError, match="the rewards were not finite"):
+        run_in_process(TIGHT.world(0), Backends(policy="dqn-paper", plane="out-of-band", reward="mine"), 2000)
 
 
 @pytest.mark.parametrize("seed", range(5))

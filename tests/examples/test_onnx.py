@@ -5,14 +5,16 @@ from collections import deque
 
 import gymnasium
 import numpy as np
+import onnx as onnx_format
 import pytest
 import torch
 from stable_baselines3 import DQN, PPO, SAC
 
 from slotwise.backends.policies import onnx
+from slotwise.cli.experiments.grid import names
 from slotwise.cli.runs import run_in_process
 from slotwise.controller import Backends, Client, InputError, Source
-from slotwise.controller.assembly import build_cell
+from slotwise.controller.assembly import build_cell, policy_for
 from slotwise.controller.core.columns import applied_columns, columns_of
 from slotwise.simulator.scenario import load_scenario
 from support.service import launch
@@ -119,3 +121,46 @@ def test_a_model_that_cannot_be_served_is_refused_with_the_reason(argument, reas
     policy = "onnx" + argument.format(constant(tmp_path / "model.onnx", 4, [0, 0]))
     with pytest.raises(InputError, match=reason):
         build_cell(load_scenario("slicing-paper").cell_spec(), Backends(policy=policy))
+
+
+@pytest.mark.parametrize("name", ["my model.onnx", "lr=0.1,seed=2.onnx", "12:30, best one.onnx"])
+def test_a_models_path_may_have_spaces_commas_and_colons(name, tmp_path):
+    policy = f"onnx:{constant(tmp_path / name, 13, [0, 1, 0])}"
+    assert run_in_process(load_scenario("slicing-paper").world(0), Backends(policy=policy), 10)["policy"] == policy
+    assert names([f"dqn,{policy}, fixed:3/4 random"]) == ["dqn", policy, "fixed:3/4", "random"]
+    assert policy_for("slicing", Backends(policy=f"sac, {policy},percentile")) == policy
+
+
+def test_weights_in_a_file_of_their_own_can_be_written_again_while_they_are_served(tmp_path):
+    path, inputs = tmp_path / "model.onnx", np.ones(21, np.float32)
+
+    def write(seed):
+        torch.manual_seed(seed)
+        layers = torch.nn.Sequential(torch.nn.Linear(21, 2048), torch.nn.Linear(2048, 3))
+        onnx_format.save(
+            onnx_format.load(export(layers, 21, path)), path, save_as_external_data=True, location="model.onnx.data"
+        )
+        return pytest.approx(layers(torch.tensor(inputs)).tolist(), abs=1e-4)
+
+    first, watched = write(0), onnx.WatchedFile(path)
+    model, weights = watched.model, tmp_path / "model.onnx.data"
+    weights.write_bytes(bytes(weights.stat().st_size))
+    assert model(inputs)[0].tolist() == first
+    weights.unlink()
+    second = write(1)
+    watched.poll()
+    assert any(watched.model(inputs)[0].tolist() == second or time.sleep(0.1) for _ in range(50))
+
+
+def test_a_model_that_answers_in_whole_numbers_is_served_with_discrete_actions(tmp_path):
+    env = gymnasium.make("slotwise.simulator.gym:Quota-v0", actions="levels").unwrapped
+    policy = PPO("MlpPolicy", env, policy_kwargs={"net_arch": [8]}, seed=0).policy
+    path = export(Deterministic(policy), *env.observation_space.shape, tmp_path / "model.onnx")
+
+    def decisions(suffix):
+        cell = build_cell(env.world.spec, Backends(policy=f"onnx:{path}{suffix}"))
+        return [decision for _, decision in history(load_scenario("quota-sla").world(0), cell.decide, 20)]
+
+    assert decisions("") == decisions("#levels")
+    with pytest.raises(InputError, match="whole numbers"):
+        decisions("#shares")
