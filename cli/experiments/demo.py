@@ -19,6 +19,8 @@ from slotwise.simulator.scenario import load_scenario
 from slotwise.simulator.world import Scenario, World
 
 SCENARIO = "quota-shifting"
+# The static quota is the best that `benchmarks.quota` found for this scenario in hindsight.
+BESIDE = {RULE: RULE, "static quota": "static:25/3/42/3/26/0", "no control": "none"}
 TRIAL_SLOTS = 300
 LINES = 8
 # So that each reading of a run holds whole SLA windows, of ten slots.
@@ -38,7 +40,9 @@ def run_demo(seconds: float, out: Path) -> None:
         screen.print(f"The service listens on {service.address}, with metrics at http://{service.http}/metrics")
         service.wait_for("learner_ready")
         slots = STEP_SLOTS * max(round(seconds * _slots_a_second(scenario, client) / STEP_SLOTS), 1)
-        beside = _baselines(scenario, slots)
+        beside = {
+            name: run_in_process(scenario.world(0), Backends(policy=policy), slots) for name, policy in BESIDE.items()
+        }
         learned = _drive(scenario.world(0), client, beside)
         screen.print("\nFrom /metrics:")
         for line in service.get("/metrics")[1].splitlines():
@@ -55,19 +59,6 @@ def _slots_a_second(scenario: Scenario, client: Client) -> float:
     seconds = simulate(trial, driver, TRIAL_SLOTS, points=1).wall_seconds
     client.close_cell(driver.cell)
     return TRIAL_SLOTS / seconds
-
-
-def _baselines(scenario: Scenario, slots: int) -> dict[str, Summary]:
-    """The static quota is the better of two, in hindsight: by the SLAs' weights, or by the rule's mean shares."""
-
-    def run(policy: str) -> Summary:
-        return run_in_process(scenario.world(0), Backends(policy=policy), slots)
-
-    rule = run(RULE)
-    shares = [row["min_share"] for row in rule["total"]["slices"].values()]
-    statics = map(run, ["static", "static:" + "/".join(str(int(100 * share / sum(shares))) for share in shares)])
-    static = min(statics, key=lambda each: each["total"]["sla_violations"])
-    return {RULE: rule, "static quota": static, "no control": run("none")}
 
 
 def _drive(world: World, client: Client, beside: dict[str, Summary]) -> Summary:
