@@ -33,7 +33,7 @@ def favourite(reward, unit, hour=12, demand=0.05):
 def taught(make_reward):
     def make(intent):
         reward = make_reward("llm", "edge-rightsizing", intent=intent, llm_label_share=0.04)
-        for turn in range(3):
+        for turn in range(5):
             reward.label(rows(1024, turn, SERVICES), LAYOUT)
         return reward
 

@@ -13,7 +13,7 @@ from slotwise.controller.errors import SlotwiseError
 from slotwise.controller.lockstep import Lockstep
 from slotwise.controller.settings.backends import Backends
 from slotwise.simulator.scenario import load_scenario
-from support.intents import INTENT, SCENARIOS, run_edge
+from support.intents import INTENT, SCENARIOS, run_edge, run_quotas, run_slices
 from support.slicing import history
 
 
@@ -29,6 +29,15 @@ def test_headroom_for_one_service_goes_to_that_one_alone(judge):
     backends = Backends(reward="llm", llm_url=judge.url, intent="30% memory headroom for db only")
     memory = run_edge(SCENARIOS / "node.toml", backends, 4000)["memory"]
     assert 1.25 <= memory.pop("db") <= 1.4 and max(memory.values()) < 1.1 and judge.calls <= 300
+
+
+@pytest.mark.parametrize(
+    ("run", "scenario", "slots", "figure"), [(run_slices, "link", 60_000, "lost"), (run_quotas, "cell", 6000, "missed")]
+)
+def test_a_protected_slice_loses_far_less_than_its_like(run, scenario, slots, figure, judge):
+    backends = Backends(reward="llm", llm_url=judge.url, intent="Protect video first")
+    losses = run(SCENARIOS / f"{scenario}.toml", backends, slots)[figure]
+    assert losses["video"] < losses["voice"] / 4 and judge.calls <= 300
 
 
 def test_a_run_whose_judge_fails_the_last_check_fails_and_saves_no_policy(judge, tmp_path):

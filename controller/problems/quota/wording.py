@@ -45,8 +45,10 @@ def describe(outcome: Floats) -> str:
 
 
 def features(outcomes: Floats) -> list[Floats]:
+    """A shortfall shows only as a miss. Policies learn from what a miss costs, so nothing else may stand in for it."""
     weight, missed, granted, need = outcomes[:, [WEIGHT, MISSED, MIN_SHARE, NEED_SHARE]].T
-    return [missed, missed * np.log1p(weight), np.log((granted + SLIVER) / (need + SLIVER)), granted - need, granted]
+    excess = np.maximum(granted - need, 0)
+    return [missed, missed * np.log1p(weight), excess, np.log1p(excess / (need + SLIVER))]
 
 
 def amounts(outcomes: Floats) -> tuple[Floats, Floats]:
