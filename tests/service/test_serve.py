@@ -12,6 +12,7 @@ from slotwise.cli.settings import load_settings
 from slotwise.controller.assembly import build_cell
 from slotwise.controller.core.cell import Mode
 from slotwise.controller.errors import InputError, SlotwiseError
+from slotwise.controller.settings.backends import Backends
 from slotwise.controller.settings.judge import JudgeSettings
 from slotwise.controller.settings.network import ClientSettings
 from slotwise.controller.settings.service import ServiceSettings
@@ -61,10 +62,19 @@ def test_a_frozen_policy_from_the_simulator_decides_alike_in_process_and_over_gr
     start_service, connect, slotwise, tmp_path
 ):
     file = tmp_path / "policy.safetensors"
-    slotwise("run", "slicing-stale", "--slots", 6000, "--save-policy", file, "--json")
-    service = start_service("--start-from", file, "--mode", "frozen")
-    world = load_scenario("slicing-stale").world(3)
-    remote, local, cold = connect(service).open(world.spec), build_cell(world.spec), build_cell(world.spec)
+    # The default policy starts as the rule, and a short run would leave it so.
+    chosen, backends = (
+        ("--policy", "dqn-paper", "--plane", "out-of-band"),
+        Backends(policy="dqn-paper", plane="out-of-band"),
+    )
+    slotwise("run", "slicing-paper", *chosen, "--slots", 3000, "--save-policy", file, "--json")
+    service = start_service(*chosen, "--start-from", file, "--mode", "frozen")
+    world = load_scenario("slicing-paper").world(3)
+    remote, local, cold = (
+        connect(service).open(world.spec),
+        build_cell(world.spec, backends),
+        build_cell(world.spec, backends),
+    )
     local.load(read_policy(file).weights)
     local.mode = cold.mode = Mode.FROZEN
     allocation, differs = world.fallback(), 0
@@ -76,8 +86,8 @@ def test_a_frozen_policy_from_the_simulator_decides_alike_in_process_and_over_gr
         differs += allocation != cold.decide(report).allocation
     assert differs
 
-    with pytest.raises(InputError, match="holds the slicing policy dqn, but --policy gives dqn-paper"):
-        slotwise("run", "slicing-paper", "--policy", "dqn-paper", "--start-from", file)
+    with pytest.raises(InputError, match="holds the slicing policy dqn-paper, but --policy gives dqn"):
+        slotwise("run", "slicing-paper", "--start-from", file)
 
 
 def test_decisions_are_served_before_the_learner_is_up(start_service, connect):
