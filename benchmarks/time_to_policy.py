@@ -18,7 +18,6 @@ from benchmarks import peers
 from slotwise.backends.policies.papers import PAPER_DQN
 from slotwise.controller.lockstep import Lockstep
 from slotwise.controller.settings.backends import Backends
-from slotwise.simulator.gym import SlicingEnv
 from slotwise.simulator.scenario import load_scenario
 
 SECOND_SLOTS = 1000
@@ -50,12 +49,12 @@ def ours(policy: str, seed: int) -> float:
 
 
 def theirs(every: int, seed: int) -> float:
-    env, goal = SlicingEnv(episode_slots=MOST_SLOTS + 1), Goal()
+    env, goal = gymnasium.make("slotwise.simulator.gym:Slicing-v0", episode_slots=MOST_SLOTS + 1).unwrapped, Goal()
     model = peers.dqn(
         stable_baselines3,
         batch=8 * every,
         every=every,
-        env=gymnasium.wrappers.TransformReward(env, lambda qos: (qos - env.problem.blocks) * PAPER_DQN.reward_scale),
+        env=gymnasium.wrappers.TransformReward(env, lambda qos: (qos - env.world.spec.blocks) * PAPER_DQN.reward_scale),
         seed=seed,
         gamma=PAPER_DQN.gamma,
         learning_rate=PAPER_DQN.first_learning_rate,
