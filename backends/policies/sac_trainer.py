@@ -7,7 +7,7 @@ import numpy as np
 
 from slotwise.backends.algorithms.network import Network
 from slotwise.backends.algorithms.sac import Sac
-from slotwise.backends.policies.sac import EdgeSacSettings
+from slotwise.backends.policies.sac_settings import EdgeSacSettings
 from slotwise.controller.core.messages import Arrays, Floats
 from slotwise.controller.core.samples import Batches, Scorer
 from slotwise.controller.problems.edge.headroom import HAS_SLO, SLO_RANGE, Headroom

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from slotwise.controller.problems.quota.sla import BYTES_PER_MBIT
-from slotwise.simulator.quota.scenario import UeGroup
+from slotwise.simulator.quota.description import UeGroup
 from slotwise.simulator.quota.scheduler import SECOND_TICKS, STEP_TICKS, TICK_SECONDS, Chunk
 
 Floats = NDArray[np.float64]

@@ -12,7 +12,7 @@ from slotwise.controller.problems.quota.cqi import EFFICIENCIES
 from slotwise.controller.problems.quota.observation import QuotaObservation
 from slotwise.controller.problems.quota.sla import BYTES_PER_MBIT, Delivery, Window
 from slotwise.controller.problems.quota.spec import OptionalColumn, QuotaAllocation, QuotaReport
-from slotwise.simulator.quota.scenario import QuotaScenario
+from slotwise.simulator.quota.description import QuotaDescription
 from slotwise.simulator.quota.scheduler import STEP_TICKS, TICK_SECONDS, Lane, Scheduler, Ue
 from slotwise.simulator.quota.ues import CHUNK_TICKS, Population, chunks
 from slotwise.simulator.world import Counts
@@ -26,7 +26,7 @@ AMOUNTS = ("served", "lost", "late")
 class Direction:
     """The downlink or the uplink."""
 
-    def __init__(self, scenario: QuotaScenario, uplink: bool, populations: list[list[Population]]) -> None:
+    def __init__(self, scenario: QuotaDescription, uplink: bool, populations: list[list[Population]]) -> None:
         self.prefix = "uplink_" if uplink else ""
         self._link_mbps = ((scenario.uplink_bps or 0) if uplink else scenario.link_bps) / 1e6
         ues, own = [], []
@@ -74,7 +74,7 @@ class Direction:
 
 
 class QuotaWorld:
-    def __init__(self, scenario: QuotaScenario, seed: int, traces: Sequence[Path]) -> None:
+    def __init__(self, scenario: QuotaDescription, seed: int, traces: Sequence[Path]) -> None:
         self.spec = spec = scenario.cell_spec()
         self.natural_slots = max(round(scenario.seconds / spec.slot_seconds), 1)
         populations = _populations(scenario, seed, traces)
@@ -175,7 +175,7 @@ class QuotaWorld:
         }
 
 
-def _populations(scenario: QuotaScenario, seed: int, traces: Sequence[Path]) -> list[list[Population]]:
+def _populations(scenario: QuotaDescription, seed: int, traces: Sequence[Path]) -> list[list[Population]]:
     replayed = [part.name for part in scenario.slices if any(group.traffic != "tcp" for group in part.ues)]
     if traces and len(traces) != len(replayed):
         names = ", ".join(replayed) or "there is none"

@@ -82,4 +82,4 @@ def test_every_benchmark_that_is_named_exists(page):
 @each_page
 def test_every_make_target_that_is_named_exists(page):
     targets = set(re.findall(r"^([\w-]+):", (ROOT / "Makefile").read_text(), re.MULTILINE))
-    assert {arguments[0] for arguments, _ in commands(page, "make")} <= targets
+    assert {arguments[0] for arguments, _ in commands(page, "make") if arguments[0] != "-C"} <= targets
