@@ -98,6 +98,7 @@ class Cell:
         self._has_features = bool(hour or spec.cell_features or spec.unit_features)
         self._delay = spec.control_delay_slots
         self._blocks = problem.capacity.blocks
+        self._resolution = float(getattr(problem, "resolution", 0.0))
         self._sequence = SlotSequence(spec.slot_modulus)
         # One for each coming slot.
         self._pending: list[Turn] = []
@@ -186,7 +187,7 @@ class Cell:
             applied, decided = applied_columns(report), columns_of(answered.decision.allocation)
             if applied != decided:
                 self.overridden += 1
-                counts = credible and all(map(_near, applied, decided))
+                counts = credible and all(_near(a, b, self._resolution) for a, b in zip(applied, decided))
             if credible and (answered.policy_leads or not self._practises):
                 self._add_step(answered, observation, counts and answered.decision.source is Source.POLICY)
             elif not credible:
@@ -330,7 +331,8 @@ def act(cells: list[Cell]) -> None:
             turn.inputs = None
 
 
-def _near(applied: list[Any], decided: list[Any]) -> bool:
+def _near(applied: list[Any], decided: list[Any], resolution: float) -> bool:
     """A resource of which nothing was given out is not managed."""
     given = sum(decided, 0.0)
-    return not given or bool(sum([abs(one - other) for one, other in zip(applied, decided)], 0.0) <= ROUNDING * given)
+    apart = [max(abs(one - other) - resolution, 0.0) for one, other in zip(applied, decided)]
+    return not given or bool(sum(apart, 0.0) <= ROUNDING * given)

@@ -23,7 +23,8 @@ class Capacity(NamedTuple):
 class Problem(Protocol[R, O, A]):
     """One instance follows one cell. A subclass need only write the members that have no body.
 
-    It may add `notices()`: what the cell's operator should know, as a list of sentences.
+    It may add `notices()`: what the cell's operator should know, as a list of sentences; and `resolution`: the
+    step to which callers round a decision's amounts, which then still count as applied.
     """
 
     # The names of an outcome's columns. An outcome is what one slot did to one unit: a slice or a service.

@@ -14,7 +14,9 @@ from slotwise.controller.core.messages import Proposal, Source
 from slotwise.controller.core.reward import RewardFunction
 from slotwise.controller.errors import InputError, SlotwiseError
 from slotwise.controller.lockstep import Lockstep
+from slotwise.controller.problems.quota.spec import QuotaAllocation
 from slotwise.controller.settings.backends import Backends
+from slotwise.simulator.scenario import load_scenario
 from support.slicing import history, part, scenario, scenarios
 
 TIGHT = scenario(part("a", deadline_slots=3), part("b", deadline_slots=3))
@@ -112,6 +114,14 @@ def test_a_plug_in_that_loses_far_more_than_the_rule_is_replaced_even_if_it_asks
     assert summary["total"]["lost"] < 100 < 5000 < baseline["total"]["lost"]
     assert "the rule decides for now" in summary["notices"][0]
     assert baseline["notices"] == []
+
+
+@pytest.mark.parametrize(("most", "dedicated"), [(0.03, 0.0), (2 / 51, 0.01)])
+def test_a_starving_policy_is_replaced_although_the_cell_rounds_its_small_shares(install, most, dedicated):
+    asked = QuotaAllocation([1 / 51] * 4, [most] * 4, [dedicated] * 4)
+    install("quota_policies", lambda context: SimpleNamespace(act=lambda *_: Proposal(asked)))
+    summary = run_in_process(load_scenario("quota-sla").world(0), Backends(policy="mine"), 150)
+    assert summary["total"]["fallbacks"] == 1
 
 
 def test_a_dismissed_policy_stays_dismissed_in_a_cell_that_is_restored(install):

@@ -46,6 +46,8 @@ class QuotaProblem:
         self.spec = spec
         self.limits = Limits(spec)
         self._blocks: int = spec.blocks
+        # Callers round shares to whole blocks, or to whole percents.
+        self.resolution: float = max(1 / spec.blocks, 0.01)
         floor_blocks = math.ceil(sum(self.limits.floors, 0.0) * spec.blocks - 1e-6)
         self.capacity = Capacity(spec.blocks, floor_blocks, spec.link_bps / 8 * spec.slot_seconds / spec.blocks)
         self._divider = Divider(self.limits.floors, self.limits.ceilings)
