@@ -1,7 +1,7 @@
 """An embedded decision, report to decision, with the default policy and plane once they have trained.
 
 Beside it: Stable-Baselines3's `predict` alone, and the floor, a NumPy forward pass of the paper's network.
-Figures are means, so the slots in which the guard's twin runs or a sample is built count too.
+Figures are means, so the slots in which the safety monitor's twin runs or a sample is built count too.
 """
 
 import json
@@ -42,7 +42,10 @@ def sized(count: int, blocks: int) -> SlicingScenario:
 
 def cases() -> dict[str, Any]:
     named = {name: load_scenario(name) for name in ("slicing-paper", "slicing-stale", "edge-paper", "edge-rightsizing")}
-    return named | {f"{count}x{blocks}": sized(count, blocks) for count, blocks in ((2, 15), (2, 273), (16, 273))}
+    shifting = load_scenario("quota-shifting")
+    more = [part.model_copy(update={"name": f"{part.name}-2"}) for part in shifting.slices[:2]]
+    named["quota, 8 slices"] = shifting.model_copy(update={"slices": (*shifting.slices, *more)})
+    return named | {f"{count}x{blocks}": sized(count, blocks) for count, blocks in ((2, 273), (16, 273))}
 
 
 def mean_us(world: Any, decide: Callable[[Any], Any], counts: Callable[[], Any], after: Callable[[], None]) -> float:
@@ -62,7 +65,8 @@ def mean_us(world: Any, decide: Callable[[Any], Any], counts: Callable[[], Any],
 def cell_us(scenario: Any) -> float:
     world = scenario.world(0)
     driver = Lockstep(world.spec, Backends())
-    simulate(world, driver, SLOTS // 2)
+    while driver.cell.learning.is_rule:
+        simulate(world, driver, SLOTS // 4)
     driver.cell.restart()
     return mean_us(world, driver.cell.decide, driver.counts, lambda: None)
 

@@ -76,19 +76,26 @@ _FILES: weakref.WeakValueDictionary[Path, WatchedFile] = weakref.WeakValueDictio
 
 class Onnx:
     def __init__(self, context: Context[AnyProblem]) -> None:
-        name, _, self._actions = context.argument.partition("#")
-        if not name:
-            raise InputError("the policy onnx needs a file, as in onnx:model.onnx")
-        path = Path(name).expanduser().absolute()
-        self._file = _FILES[path] = _FILES.get(path) or WatchedFile(path)
+        self._file, self._actions = self.check_argument(context.argument)
+        self._guess = ""
         self._context, self._misfit = context, ""
         self._model = self._newest = self._file.model
         self._flat = self._fitting(self._model)
 
+    @staticmethod
+    def check_argument(argument: str) -> tuple[WatchedFile, str]:
+        """The file, and the actions that are named after it. The service calls this as it starts."""
+        name, _, actions = (argument, "", "") if Path(argument).is_file() else argument.partition("#")
+        if not name:
+            raise InputError("the policy onnx needs a file, as in onnx:model.onnx")
+        path = Path(name).expanduser().absolute()
+        file = _FILES[path] = _FILES.get(path) or WatchedFile(path)
+        return file, actions
+
     @property
     def notice(self) -> str:
         fault = self._file.fault or self._misfit
-        return fault and f"the earlier model goes on deciding: {fault}"
+        return f"the earlier model goes on deciding: {fault}" if fault else self._guess
 
     def act(self, observation: Any, blocks: int, explore: bool) -> Proposal[Any]:
         if (newest := self._file.model) is not self._newest:
@@ -106,14 +113,19 @@ class Onnx:
 
     def _fitting(self, model: Model) -> Flat:
         """The actions that the user or the file names; else the first of the problem's that have the model's shape."""
-        named, shapes = self._actions or model.actions, []
+        named, shapes, fitting = self._actions or model.actions, [], {}
         for name in [named] if named else problem_type(self._context.problem.spec.problem).encodings:
             with suppress(*() if named else [InputError]):
                 flat = Flat(self._context, name)
                 fits = model.inputs == flat.inputs and model.outputs in (flat.actions, flat.rows * flat.space.actions)
                 if fits and (flat.space.discrete or not model.discrete):
-                    return flat
+                    fitting[name] = flat
                 shapes.append(f"{name!r} has {flat.inputs} and {flat.actions}")
+        if fitting:
+            (name, flat), *others = fitting.items()
+            hint = f"the model is served with the actions {name!r}; if it was trained with others, name them, as in"
+            self._guess = f"{hint} onnx:FILE#{others[0][0]}" if others else ""
+            return flat
         outputs = f"{model.outputs} outputs{' (whole numbers)' * model.discrete}"
         raise InputError(f"the model has {model.inputs} inputs and {outputs}; for this cell, {', '.join(shapes)}")
 

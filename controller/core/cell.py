@@ -8,7 +8,7 @@ from typing import Any, Final
 import numpy as np
 
 from slotwise.controller.core.agent import Agent, act_together
-from slotwise.controller.core.columns import applied_columns, columns_of
+from slotwise.controller.core.columns import applied_fields, columns_of
 from slotwise.controller.core.experience import Experience
 from slotwise.controller.core.extras import HOUR, check_features
 from slotwise.controller.core.messages import NO_BUDGET, Budget, Decision, Inputs, Proposal, Source, Step, Weights
@@ -46,6 +46,10 @@ class Turn:
         self.asked: Proposal[Any] | None = None
         self.proposal: Proposal[Any] | None = None
         self.decision: Any = None
+        # Three of its fields again, since compiled code reads these far faster.
+        self.allocation: Any = None
+        self.learning_blocks = 0
+        self.apply_slot = 0
 
 
 class Cell:
@@ -96,6 +100,7 @@ class Cell:
         self._protected = monitored or policy_name == "rule"
         self._hour = hour
         self._has_features = bool(hour or spec.cell_features or spec.unit_features)
+        self._applied: list[str] = []
         self._delay = spec.control_delay_slots
         self._blocks = problem.capacity.blocks
         self._resolution = float(getattr(problem, "resolution", 0.0))
@@ -131,15 +136,15 @@ class Cell:
             self._skip(distance)
         pending = self._pending
         self._answered = answered = pending.pop(0) if len(pending) > self._delay else None
-        observation = self.problem.observe(report, [turn.decision.allocation for turn in pending], distance == 1)
+        observation = self.problem.observe(report, [turn.allocation for turn in pending], distance == 1)
         if self._has_features:
             observation.features = {HOUR: self._hour(report.slot), **features} if self._hour else features  # type: ignore[dict-item]
-        if answered is not None and answered.decision.apply_slot == report.slot:
-            self.experience.pay(answered.decision.learning_blocks, report.learning_blocks, observation)
+        if answered is not None and answered.apply_slot == report.slot:
+            self.experience.pay(answered.learning_blocks, report.learning_blocks, observation)
         wanted = self.experience.wanted_blocks
         for each in pending:
-            wanted -= each.decision.learning_blocks
-        granted = self.last_decision.learning_blocks if self.last_decision else 0
+            wanted -= each.learning_blocks
+        granted = self.turn.learning_blocks if self.turn is not None else 0
         budget = self.plane.budget(observation, max(wanted, 0), granted)
         leads = self.mode is not Mode.SHADOW and (self.safety.policy_trusted or not self._monitored)
         self._unfinished, self.turn = True, Turn(report, observation, budget, leads)
@@ -166,6 +171,7 @@ class Cell:
             turn.decision = self.last_decision = Decision(
                 slot, apply_slot, VALID_SLOTS, source, self.policy_version, allocation, learning_blocks
             )
+            turn.allocation, turn.learning_blocks, turn.apply_slot = allocation, learning_blocks, apply_slot
             self._pending.append(turn)
             self.experience.granted_blocks += learning_blocks
             self.decisions[source] += 1
@@ -183,8 +189,9 @@ class Cell:
         report, observation = turn.report, turn.observation
         # Reports that only echo decisions say nothing of what those would do.
         counts = credible = bool(getattr(observation, "credible", True))
-        if answered is not None and answered.decision.apply_slot == report.slot:
-            applied, decided = applied_columns(report), columns_of(answered.decision.allocation)
+        if answered is not None and answered.apply_slot == report.slot:
+            self._applied = self._applied or applied_fields(report)
+            applied, decided = [list(getattr(report, name)) for name in self._applied], columns_of(answered.allocation)
             if applied != decided:
                 self.overridden += 1
                 counts = credible and all(_near(a, b, self._resolution) for a, b in zip(applied, decided))
@@ -197,7 +204,7 @@ class Cell:
             safety.note_rule(observation.qos_lost)
         compares = not leads or (self._monitored and not is_rule and not safety.pauses(observation.qos_lost))
         if compares and len(self._pending) > self._delay:
-            due = [each.decision.allocation for each in self._pending]
+            due = [each.allocation for each in self._pending]
             safety.compare(self.problem, report.slot, observation, due, leads, self._act_in_twin, counts)
 
     def load(self, weights: Weights) -> None:
@@ -315,7 +322,7 @@ def act(cells: list[Cell]) -> None:
     ready, turns, inputs = [], [], []
     for cell in cells:
         turn = cell.turn
-        if turn is not None and turn.decision is None and turn.inputs is not None:
+        if turn is not None and turn.decision is None and turn.inputs is not None and len(turn.inputs.rows):
             ready.append(cell)
             turns.append(turn)
             inputs.append(turn.inputs)

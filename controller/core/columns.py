@@ -54,8 +54,8 @@ def columns_of(allocation: Any) -> list[Any]:
     return [getattr(allocation, name) for name in _names(allocation.__class__, "")]
 
 
-def applied_columns(report: Any) -> list[Any]:
-    return [list(getattr(report, name)) for name in _names(report.__class__, "applied_")]
+def applied_fields(report: Any) -> list[str]:
+    return _names(report.__class__, "applied_")
 
 
 @cache

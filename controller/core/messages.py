@@ -110,6 +110,7 @@ class Step(Generic[O, A]):
     def __init__(self, before: O, decision: Decision[A], memo: Any, after: O, followed: bool = True) -> None:
         self.before = before
         self.decision = decision
+        self.source: Source = decision.source
         self.memo = memo
         self.after = after
         # Whether the policy made the decision, and it was applied.

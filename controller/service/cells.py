@@ -57,6 +57,9 @@ class Cells:
         chosen = {problem: policy_for(problem, settings) for problem in CODECS}
         # This also loads the policies' modules, which the first cell would otherwise wait for.
         classes = [find(f"{problem}_policies", name.partition(":")[0]) for problem, name in chosen.items()]
+        for policy, name in zip(classes, chosen.values()):
+            if hasattr(policy, "check_argument"):
+                policy.check_argument(name.partition(":")[2])
         self.learns = any(hasattr(policy, "trainer") for policy in classes)
         if settings.intent and not self.learns:
             raise InputError(f"the policy {settings.policy} does not learn, so it can't follow an intent")

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from typing_extensions import get_protocol_members
 
 from slotwise.cli.runs import run_in_process
+from slotwise.controller import EdgeAllocation, EdgeReport, EdgeSpec, ServiceSpec
 from slotwise.controller.assembly import build_cell
 from slotwise.controller.core import plugins
 from slotwise.controller.core.messages import Proposal, Source
@@ -166,3 +167,16 @@ def test_a_cell_that_carries_no_learning_traffic_learns_and_leaves_no_block_idle
     made = [decision for _, decision in history(described.world(0), cell.decide, 40)]
     assert not any(decision.learning_blocks for decision in made)
     assert cell.experience.forwarded
+
+
+def test_a_plug_in_that_starves_a_node_is_replaced_though_the_kernel_rounds_its_limits_up(install):
+    starving = Proposal(EdgeAllocation([1e-3], [2e9], [1e7]))
+    install("edge_policies", lambda context: SimpleNamespace(act=lambda *_: starving))
+    services = [ServiceSpec(name="a")]
+    spec = EdgeSpec(cell_id="n", cpu_cores=16, memory_bytes=32e9, bandwidth_bps=1e9, services=services)
+    cell, had = build_cell(spec, Backends(policy="mine")), starving.allocation
+    for slot in range(50):
+        applied = [max(had.cpu_cores[0], 0.01)], had.memory_bytes, had.bandwidth_bps
+        had = cell.decide(EdgeReport(slot, *applied, [1], [1e9], [1e6])).allocation
+    assert cell.safety.fallbacks == 1
+    assert had.cpu_cores[0] >= 1

@@ -13,9 +13,9 @@ from stable_baselines3 import DQN, PPO, SAC
 from slotwise.backends.policies import onnx
 from slotwise.cli.experiments.grid import names
 from slotwise.cli.runs import run_in_process
-from slotwise.controller import Backends, Client, InputError, Source
+from slotwise.controller import Backends, Client, InputError, SlotwiseError, Source
 from slotwise.controller.assembly import build_cell, policy_for
-from slotwise.controller.core.columns import applied_columns, columns_of
+from slotwise.controller.core.columns import applied_fields, columns_of
 from slotwise.simulator.scenario import load_scenario
 from support.service import launch
 from support.slicing import history
@@ -68,7 +68,9 @@ def test_a_trained_model_gives_the_same_actions_over_grpc_as_in_gymnasium(
     env.world.step = lambda *given: applied.append(report := step(*given)) or report
     for _ in range(150):
         inputs = env.step(model.predict(inputs, deterministic=True)[0])[0]
-    in_gym = [applied_columns(report) for report in applied][env.world.spec.control_delay_slots :]
+    in_gym = [[list(getattr(report, name)) for name in applied_fields(report)] for report in applied][
+        env.world.spec.control_delay_slots :
+    ]
 
     world = load_scenario(scenario).world(5)
     with launch(tmp_path, "--policy", f"onnx:{path}") as service, Client(service.address, 10) as client:
@@ -164,3 +166,15 @@ def test_a_model_that_answers_in_whole_numbers_is_served_with_discrete_actions(t
     assert decisions("") == decisions("#levels")
     with pytest.raises(InputError, match="whole numbers"):
         decisions("#shares")
+
+
+def test_a_model_that_fits_several_actions_says_which_it_got(tmp_path):
+    spec, path = load_scenario("edge-paper").world(0).spec, constant(tmp_path / "model.onnx", 15, [0, 0, 0])
+    (notice,) = build_cell(spec, Backends(policy=f"onnx:{path}")).notices()
+    assert "'relative'" in notice and "#absolute" in notice
+    assert build_cell(spec, Backends(policy=f"onnx:{path}#absolute")).notices() == []
+
+
+def test_a_service_does_not_start_with_a_missing_model(tmp_path):
+    with pytest.raises(SlotwiseError, match=r"can't use .*missing\.onnx"):
+        launch(tmp_path, "--policy", "onnx:missing.onnx")

@@ -45,6 +45,8 @@ class Edge:
         self.units = [part.name for part in spec.services]
         self.blocks = spec.blocks
         self.capacity = Capacity(spec.blocks, node.floor_blocks, node.bps(1) * spec.slot_seconds / 8)
+        # Kernels and Kubernetes set CPU no finer than this.
+        self.resolution = 0.01
         self.history = History(spec, node, settings or ForecastSettings(), slo_settings or SloSettings())
         self._known = spec.reports_next_demand
         self._managed = [resource not in spec.unmanaged for resource in RESOURCES]

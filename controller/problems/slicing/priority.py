@@ -6,7 +6,6 @@ cell's, and the TD target carries it back.
 """
 
 import math
-from collections.abc import Sequence
 from typing import Any, Final
 
 from slotwise.controller.core.encoding import Space, Transition
@@ -15,7 +14,7 @@ from slotwise.controller.problems.slicing.observation import SlicingObservation
 from slotwise.controller.problems.slicing.problem import Blocks, Slicing
 from slotwise.controller.problems.slicing.rule import divide
 
-Steps = Sequence[Step[SlicingObservation, Blocks]]
+Steps = list[Step[SlicingObservation, Blocks]]
 
 # The actions are: lower, leave as the rule has it, raise.
 RULE_ACTION: Final = 1
@@ -64,7 +63,7 @@ class Priority:
         weights, before, after = self._scheduler.weights, steps[0].before, steps[-1].before
         unit, slots, cell = self._turn % len(weights), steps[:-1], Summary(before, weights)
         action = _action(steps[0], unit)
-        steady = action == steps[0].memo[1][unit] or steps[0].decision.source is not Source.POLICY
+        steady = action == steps[0].memo[1][unit] or steps[0].source is not Source.POLICY
         thinned = steady and cell.losing and self._actions is not self._as_rule
         if thinned and self._turn // len(weights) % self._sample_every:
             return []
@@ -73,7 +72,8 @@ class Priority:
         harms = [0.0] * len(weights)
         for step in slots:
             for index, state in enumerate(step.after.slices):
-                harms[index] += weights[index] * (state.lost + state.late) * state.efficiency / len(slots)
+                if state.lost or state.late:
+                    harms[index] += weights[index] * (state.lost + state.late) * state.efficiency / len(slots)
         own, harms[unit] = harms[unit], 0.0
         # The other slices are summed up as the one that lost most, so that a row's size does not depend on them.
         other = harms.index(max(harms)) if any(harms) else (unit + 1) % len(weights)
@@ -101,10 +101,11 @@ class Priority:
     def _outcome(self, slots: Steps, index: int, harm: float, usual: float) -> list[float]:
         """Means a slot. A loss costs its share of the cell's usual one, so that rewards are near -1 in any cell."""
         granted = used = 0.0
+        count = float(len(slots))
         for step in slots:
             state = step.after.slices[index]
-            granted += state.applied / len(slots)
-            used += min(state.served, float(state.applied)) / len(slots)
+            granted += float(state.applied) / count
+            used += min(state.served, float(state.applied)) / count
         weight = self._scheduler.weights[index]
         worth = weight * state.efficiency
         return [
@@ -143,6 +144,6 @@ def _action(step: Step[SlicingObservation, Blocks], unit: int) -> int:
 
     A scheduler that lends idle blocks applies other numbers than were decided. That is part of the world.
     """
-    if step.decision.source is Source.POLICY:
+    if step.source is Source.POLICY:
         return int(step.memo[0][unit]) if step.memo else -1
-    return -1 if step.decision.source is Source.LEARNING_SLOT else RULE_ACTION
+    return -1 if step.source is Source.LEARNING_SLOT else RULE_ACTION
