@@ -92,6 +92,7 @@ class QuotaSpec(CellSpec):
     problem: ClassVar[str] = "quota"
     unit: ClassVar[str] = "slice"
 
+    slot_seconds: float = Field(0.001, ge=0.001, le=86_400)
     blocks: int = Field(ge=1, le=MAX_BLOCKS)
     link_bps: float = Field(ge=1, le=MAX_AMOUNT)
     uplink_bps: float | None = Field(None, ge=1, le=MAX_AMOUNT)
