@@ -106,7 +106,7 @@ CODECS = {
 def read_spec(message: pb.CellSpec) -> CellSpec:
     problem = message.WhichOneof("problem")
     if problem not in CODECS:
-        raise InputError(f"cell: set one of {' and '.join(CODECS)}")
+        raise InputError(f"cell: set one of {', '.join(CODECS)}")
     envelope = MessageToDict(message, preserving_proto_field_name=True)
     body = envelope.pop(problem)
     return validated(CODECS[problem].spec, envelope | body, "cell")

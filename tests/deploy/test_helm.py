@@ -122,7 +122,7 @@ def test_the_charts_exact_commands_run_as_two_controllers_and_a_learner_over_tls
         tls, controllers = "--tls-ca=/run/slotwise/tls/ca.crt", list(names)[:2]
         for name in controllers:
             reach = (f"--connect={name}:50051", tls)
-            summary = pods.run_scenario(hub, "slicing-stale", "--slots=2500", *reach, token=pods.callers_token(stored))
+            summary = pods.run_scenario(hub, "slicing-stale", "--slots=6000", *reach, token=pods.callers_token(stored))
             assert summary["late"] == 0
         for name in controllers:
             trained = re.compile(r"^slotwise_learner_updates_total\S+ [1-9]", re.MULTILINE)

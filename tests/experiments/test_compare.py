@@ -92,7 +92,7 @@ def test_the_report_is_whole_in_a_browser_and_names_stay_text(compared):
     assert all(name in seen["text"] for name in (*NAMES, "<img src=x>"))
     assert len(seen["images"]) == 2
     plot = ElementTree.fromstring(base64.b64decode(re.findall(r"base64,([^\"]+)", report.read_text("utf-8"))[1]))
-    assert set(NAMES) <= {each.text for each in plot.iter()}
+    assert set(NAMES) <= {(each.text or "").rpartition(": ")[0] for each in plot.iter()}
 
 
 def test_only_missing_and_damaged_runs_are_made_again(compared, scenario, tmp_path):

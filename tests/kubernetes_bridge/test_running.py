@@ -40,7 +40,8 @@ def test_it_follows_workloads_that_come_and_go_and_restores_them(shop, start_bri
     shop.add("db-1", owner="StatefulSet")
     shop.add("web-2")
     shop.remove("web-1")
-    until(shop, bridge, lambda: shop.asked("web-2")[0] < 0.5 and shop.asked("db-1")[0] >= 1.5)
+    # Use is measured against the clock, so the first size can fall a little short, by too little for a second resize.
+    until(shop, bridge, lambda: shop.asked("web-2")[0] < 0.5 and shop.asked("db-1")[0] >= 1.35)
     assert 300 <= shop.asked("db-1")[2] < 1024
     summary = bridge.stop()
     assert list(summary["units"]) == ["deployment/web/app", "statefulset/db/app"]

@@ -23,6 +23,7 @@ planes = ("spare", "dynamic", "static:1", "out-of-band")
 cases = [(generate(number), "dqn", planes[number % 4], 2500) for number in range(12)]
 cases += [(load_scenario("slicing-paper"), "dqn-paper", plane, 2500) for plane in planes]
 cases += [(load_scenario("edge-rightsizing"), "sac", plane, 200) for plane in planes]
+cases += [(load_scenario("quota-shifting"), "dqn", "spare", 100)]
 for scenario, policy, plane, slots in cases:
     print(json.dumps(run_in_process(scenario.world(0), Backends(policy=policy, plane=plane), slots)["total"]))
 """
@@ -44,7 +45,7 @@ def test_machine_code_and_the_interpreter_give_the_very_same_results():
     library, *fast = python(RUNS, ROOT)
     source, *slow = python(RUNS, ROOT, **{compiled.SWITCH: "1"})
     assert library.endswith(".so") and source.endswith(".py")
-    assert fast == slow and len(fast) == 20
+    assert fast == slow and len(fast) == 21
 
 
 @pytest.mark.parametrize("package", compiled.PACKAGES)
@@ -56,7 +57,7 @@ def test_machine_code_is_used_whichever_package_is_imported_first(package):
 
 
 def test_an_edit_to_a_compiled_module_takes_effect_at_once(tmp_path):
-    for package in ("controller", "backends"):
+    for package in ("controller", "backends", "simulator"):
         shutil.copytree(ROOT / package, tmp_path / "slotwise" / package)
     show = "from slotwise.controller.core import cell; print(cell.VALID_SLOTS, cell.__file__.rpartition('.')[2])"
     assert python(show, tmp_path) == ["4 so"]
