@@ -55,5 +55,11 @@ class WithMachineCode(Distribution):
     def has_ext_modules(self) -> bool:
         return True
 
+    def run_command(self, command: str) -> None:
+        """Discovery takes an earlier install's machine code for a package, which is gone once it is compiled anew."""
+        self.set_defaults()
+        self.packages = [package for package in self.packages or () if "._compiled_" not in package]
+        super().run_command(command)
+
 
 setup(distclass=WithMachineCode, cmdclass={"build_ext": CompileSlotPath})
