@@ -2,6 +2,7 @@
 
 import gc
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -14,6 +15,8 @@ YOUNG_OBJECTS = 4000
 FEW_UNITS = 64
 # Young objects are then collected after this much of the slot path's work, so they are never many.
 WORK_SECONDS = 0.002
+# A new cell's objects grow until its pending slots and queues are full. For this long, growth is not taken for garbage.
+FILLING_SECONDS = 60.0
 NEVER = 2**30
 
 # The interpreter's own settings, once for each running service.
@@ -26,6 +29,7 @@ class Pauses:
         self._worked_seconds = 0.0
         # The allocator's blocks that are known to be needed; 0 while Python keeps its own schedule.
         self._needed_blocks = 0
+        self._filled_at = 0.0
 
     @contextmanager
     def shortened(self) -> Iterator[None]:
@@ -50,6 +54,7 @@ class Pauses:
         """Before a cell is built: the slices and services that the service will then have."""
         if units > self._most_units and _untuned:
             self._most_units, self._needed_blocks = units, sys.getallocatedblocks()
+            self._filled_at = time.monotonic() + FILLING_SECONDS
             gc.set_threshold(YOUNG_OBJECTS // 2, 0, NEVER)
 
     def worked(self, seconds: float) -> None:
@@ -61,6 +66,8 @@ class Pauses:
 
     def collect_if_needed(self) -> None:
         """A full collection walks every cell, so it waits until garbage may be half of the memory."""
-        if self._needed_blocks and sys.getallocatedblocks() > 2 * self._needed_blocks:
+        if time.monotonic() < self._filled_at:
+            self._needed_blocks = sys.getallocatedblocks()
+        elif self._needed_blocks and sys.getallocatedblocks() > 2 * self._needed_blocks:
             gc.collect()
             self._needed_blocks = sys.getallocatedblocks()
