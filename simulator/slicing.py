@@ -154,4 +154,5 @@ class SlicingWorld:
         total = {name: sum(row[name] for row in slices.values()) for name in (*PACKET_COUNTS, "queued", "qos_loss")}
         seconds = slots * self.spec.slot_seconds
         rates = {f"{name}_per_second": total[name] / seconds for name in ("lost", "qos_loss")}
-        return {**total, **rates, "slices": slices}
+        offered = sum(part.weight * slices[part.name]["offered"] for part in self.spec.slices)
+        return {**total, **rates, "lost_or_late_percent": 100 * total["qos_loss"] / (offered or 1), "slices": slices}

@@ -32,7 +32,7 @@ def verdict(runs: Runs) -> str:
         for arm, each in runs.items()
         if arm != RULE
     ]
-    return f"In the last quarter, the rule has {rule} for {label}{''.join(f'; {each}' for each in judged)}."
+    return f"In the last quarter, {label}: the rule has {rule}{''.join(f'; {each}' for each in judged)}."
 
 
 def tables(runs: Runs) -> list[Table]:

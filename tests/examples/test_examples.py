@@ -65,7 +65,7 @@ def test_a_third_party_problem_runs_and_is_compared(tmp_path):
     assert 1 < total["waiting_jobs"] < 20
     assert "waiting_jobs" in run(*SLOTWISE, "run", scenario, "--slots", 100, **found)
     compare = ["compare", scenario, "--slots", 400, "--seeds", 1, "--jobs", 1, "--out", tmp_path / "report"]
-    assert "for waiting_jobs" in run(*SLOTWISE, *compare, **found)
+    assert "waiting_jobs: the rule has" in run(*SLOTWISE, *compare, **found)
 
 
 def test_the_public_import_has_every_name_that_it_lists_and_loads_no_torch():

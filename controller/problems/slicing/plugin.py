@@ -27,10 +27,10 @@ SLICING = ProblemType(
         "lost": "packets lost",
         "queued": "packets queued at the end",
         "qos_loss": "weighted QoS lost",
-        "qos_loss_per_second": "weighted QoS lost a second",
+        "lost_or_late_percent": "weighted % of packets lost or late",
     },
     breakdown={"lost": "packets lost"},
-    compared=("qos_loss_per_second", "lost"),
+    compared=("lost_or_late_percent", "lost"),
     metrics={
         "asked_blocks_total": "Blocks that decisions gave to the slice.",
         "applied_blocks_total": "Blocks that the slice really had.",
