@@ -30,12 +30,6 @@ def run(scenario: Any, contender: str, seed: int, slots: int, traces: Sequence[P
         return simulate(world, driver, slots)
 
 
-def lost_or_late(scenario: Any, result: Result) -> float:
-    """As a share of the packets offered, both weighted. A late packet counts the part of its QoS that it lost."""
-    offered = sum(part.weight * result.total["slices"][part.name]["offered"] for part in scenario.slices)
-    return float(result.total["qos_loss"] / offered)
-
-
 def measure(name: str, scenario: Any, traces: Sequence[Path], given: argparse.Namespace) -> None:
     slots = given.slots or scenario.slots
     for seed in given.seeds:
@@ -43,7 +37,7 @@ def measure(name: str, scenario: Any, traces: Sequence[Path], given: argparse.Na
         row: dict[str, Any] = {"scenario": name, "delay": scenario.control_delay_slots, "seed": seed, "slots": slots}
         for who, result in results.items():
             row[who] = {key: result.total.get(key) for key in ("served", "qos_loss", "samples_forwarded", "fallbacks")}
-            row[who] |= {"lost_or_late": lost_or_late(scenario, result), "tail_qos_loss": result.tail["qos_loss"]}
+            row[who] |= {"lost_or_late": result.total["lost_or_late_percent"] / 100, "tail_qos_loss": result.tail["qos_loss"]}
         print(json.dumps(row), flush=True)
 
 
