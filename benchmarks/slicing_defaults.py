@@ -37,7 +37,10 @@ def measure(name: str, scenario: Any, traces: Sequence[Path], given: argparse.Na
         row: dict[str, Any] = {"scenario": name, "delay": scenario.control_delay_slots, "seed": seed, "slots": slots}
         for who, result in results.items():
             row[who] = {key: result.total.get(key) for key in ("served", "qos_loss", "samples_forwarded", "fallbacks")}
-            row[who] |= {"lost_or_late": result.total["lost_or_late_percent"] / 100, "tail_qos_loss": result.tail["qos_loss"]}
+            row[who] |= {
+                "lost_or_late": result.total["lost_or_late_percent"] / 100,
+                "tail_qos_loss": result.tail["qos_loss"],
+            }
         print(json.dumps(row), flush=True)
 
 
