@@ -1,14 +1,19 @@
 """The shared model against the rules, on machines and days that it did not learn from.
 
-    python -m benchmarks.recommend_fleet FILE... --plot docs/images/recommend.svg
+    python -m benchmarks.recommend_fleet FILE... --plot docs/images/recommend.png
 
 The machines are dealt into three groups. Each group is sized in the last third of the days, by a model that learned
 from the other two groups in the days before. Sizes have `recommend`'s floors. Shortfall and waste are summed over the
 machines in real units; `by_machine` figures are means of each machine's own shares instead.
+
+`applied` figures are of the requests that the Kubernetes bridge would set from those sizes, with its default limits on
+resizing. For `first day`, each of the judged days is cut off from the machine's past, as if the service were new.
 """
 
 import argparse
 import json
+import math
+from collections import defaultdict
 from dataclasses import replace
 from itertools import product
 from pathlib import Path
@@ -16,10 +21,17 @@ from pathlib import Path
 import numpy as np
 from scipy.ndimage import maximum_filter1d
 
-from slotwise.cli.recommend import rules
-from slotwise.cli.recommend.batch import Batch
-from slotwise.cli.recommend.history import MAX_DAYS, UNITS, from_files
-from slotwise.cli.recommend.model import COST_FACTORS, DEFAULT_OUTPUT, Model
+from slotwise.backends.sizing import rules
+from slotwise.backends.sizing.batch import Batch
+from slotwise.backends.sizing.history import MAX_DAYS, STEP_SECONDS, UNITS
+from slotwise.backends.sizing.learning import COST_FACTORS, DEFAULT_OUTPUT, FIRST_STEPS, as_new, learn_first_day
+from slotwise.backends.sizing.model import Model
+from slotwise.backends.testbeds.kubernetes.options import Options, ServiceOptions
+from slotwise.backends.testbeds.kubernetes.pods import Key, Pod, Size
+from slotwise.backends.testbeds.kubernetes.resizer import Resizer
+from slotwise.backends.testbeds.kubernetes.usage import Usage
+from slotwise.backends.testbeds.kubernetes.workload import Workload
+from slotwise.cli.recommend.files import from_files
 from slotwise.cli.recommend.replay import FLOORS, Score
 from slotwise.cli.recommend.report import TradeOff
 from slotwise.cli.recommend.summary import pooled
@@ -52,6 +64,14 @@ class Fleet:
             sizes[:, folds == fold, : answers.shape[2]] = answers
         return sizes
 
+    def first_days(self, seed):
+        """For each group: its judged days as new services, and the models that the other groups' earlier days give."""
+        for fold in range(FOLDS):
+            parts = list(enumerate(zip(self.services, self.seen)))
+            ours = [each.part(seen, each.steps) for index, (each, seen) in parts if index % FOLDS == fold]
+            others = [each.part(0, seen) for index, (each, seen) in parts if index % FOLDS != fold]
+            yield Batch(list(as_new(ours))), learn_first_day(others, seed)
+
     def fixed(self, resource):
         parts = zip(self.whole.use[resource], self.first)
         sizes = [[rules.fixed(resource, use[:first], self.whole.day_steps)] for use, first in parts]
@@ -70,6 +90,46 @@ class Fleet:
             f"{key}_by_machine": alike[key] for key in ("shortfall", "waste")
         }
         return found | {"machines": len(scores), "steps": sum(each.steps for each in scores)}
+
+
+def applied(resource, sizes):
+    """The requests of Burstable pods with no limits, under the bridge's own code."""
+    options, key = Options(cell_id="fleet", namespace="fleet", selector=""), Key("app", resource)
+    requests, usage = np.empty_like(sizes), [(0.0, Usage(0, 0, 0))]
+    for row, its in enumerate(np.maximum(sizes, FLOORS[UNITS[resource]]).tolist()):
+        workload, resizer = Workload(ServiceOptions(name="app"), options, 0), Resizer(options, 0)
+        pod = Pod("app", "0", "Pod", "app", "", 0, False, False, "", {key: Size(its[0], math.inf)})
+        found, pod.in_force = dict(pod.asked), pod.asked
+        for step, size in enumerate(its):
+            workload.observe(resource, usage, STEP_SECONDS, now := step * STEP_SECONDS)
+            if changed := resizer.plan(pod, {key: workload.want(resource, size, now, False)}, found, now):
+                pod.asked |= changed
+                resizer.note_resize(now)
+            requests[row, step] = pod.asked[key].request
+    return requests
+
+
+def first_day(groups, resource):
+    """Beside the rule are the same with other costs, or for memory with margins that may fall as the service ages."""
+    floor, scores = FLOORS[UNITS[resource]], defaultdict(list)
+    for batch, models in groups:
+        rule, ages = rules.rule(batch, resource, 1), np.arange(1, batch.day_steps + 1)
+        tried = {"vpa": rules.vpa(batch, resource, 1), "rule": rule}
+        tried["model"] = models[resource].sizes(batch, 1)[DEFAULT_OUTPUT]
+        if resource == "cpu":
+            tried |= {(0, cost): rules.rule(batch, resource, 1, cost) for cost in COSTS}
+        else:
+            tried |= {(a, b): rule * b * (1 + a / np.sqrt(ages)) for a, b in product((0, 1, 2, 4), MARGINS)}
+        for method, sizes in tried.items():
+            for size, use in zip(np.maximum(sizes[:, FIRST_STEPS - 1 : -1], floor), batch.use[resource]):
+                if np.isfinite(use[FIRST_STEPS:]).any():
+                    scores[method].append((1, Score.of(size, use[FIRST_STEPS:])))
+    figures, curves = {method: pooled(each) for method, each in scores.items()}, defaultdict(list)
+    for method in [method for method in figures if isinstance(method, tuple)]:
+        curves[method[0]].append(figures.pop(method))
+    figures["model"]["over_best_rule"] = max(over(resource, figures["model"], curves.values()))
+    for method, its in figures.items():
+        show(resource, f"{method}, first day", its, figures["vpa"])
 
 
 def toward_peak(batch):
@@ -107,9 +167,19 @@ def over(resource, figures, curves, end=""):
 
 
 def show(resource, method, figures, vpa):
-    figures = figures | {f"{key}_over_vpas": figures[key] / vpa[key] for key in ("waste", "waste_by_machine")}
+    figures = figures | {
+        f"{key}_over_vpas": figures[key] / vpa[key] for key in ("waste", "waste_by_machine") if key in vpa
+    }
     rounded = {key: float(f"{value:.4g}") or None for key, value in figures.items() if key != "size"}
     print(json.dumps({"resource": resource, "method": method, **rounded}), flush=True)
+
+
+def show_applied(fleet, resource, rule, model, vpa):
+    others = (rules.rule(fleet.whole, "cpu", 1, cost) for cost in COSTS) if resource == "cpu" else None
+    curve = [fleet.figures(resource, applied(resource, sizes)) for sizes in others or (rule * x for x in MARGINS[:7])]
+    rule, model = (fleet.figures(resource, applied(resource, sizes)) for sizes in (rule, model))
+    show(resource, "rule, applied", rule, vpa)
+    show(resource, "model, seed 0, applied", model | {"over_rule": over(resource, model, [curve])[0]}, vpa)
 
 
 def measure(fleet, resource, seeds):
@@ -123,7 +193,8 @@ def measure(fleet, resource, seeds):
     for method, figures in plain.items():
         show(resource, method, figures, plain["vpa"])
     for seed in reversed(range(seeds)):
-        model = [fleet.figures(resource, sizes) for sizes in fleet.model(resource, seed)]
+        sizes = fleet.model(resource, seed)
+        model = [fleet.figures(resource, each) for each in sizes]
         chosen = model[DEFAULT_OUTPUT]
         ratios = over(resource, chosen, curves)
         beside = {
@@ -132,6 +203,7 @@ def measure(fleet, resource, seeds):
         }
         beside |= {"over_rule": ratios[0]} if resource == "cpu" else {}
         show(resource, f"model, seed {seed}", chosen | beside, plain["vpa"])
+    show_applied(fleet, resource, rule, sizes[DEFAULT_OUTPUT], plain["vpa"])
     points = {"vpa": [plain["vpa"]], "rule": curves[0] if resource == "cpu" else [plain["rule"]], "model": model}
     near = [each for each in curves[np.argmax(ratios)] if each["waste"] < plain["vpa"]["waste"]]
     points["the best simple rule, in hindsight"] = [
@@ -148,6 +220,9 @@ def main():
     given = parser.parse_args()
     fleet = Fleet(given.files)
     panels = [measure(fleet, resource, given.seeds) for resource in UNITS]
+    groups = list(fleet.first_days(0))
+    for resource in UNITS:
+        first_day(groups, resource)
     if given.plot:
         given.plot.write_bytes(picture(panels, kind=given.plot.suffix[1:]))
 

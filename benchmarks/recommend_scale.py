@@ -21,7 +21,7 @@ from pathlib import Path
 import numpy as np
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
-from support.prometheus import backfill, serving
+from support.prometheus import backfill, serving, workload
 
 STEPS, END = 14 * 288, 1_700_000_100
 SECONDS = END + 300 * np.arange(1 - STEPS, 1)
@@ -52,14 +52,10 @@ def files(folder, parts):
 
 
 def series(part):
-    hours = SECONDS[11::12].tolist()
     for number in part:
-        pod = {"namespace": f"team-{number // NAMESPACE_CONTAINERS}", "pod": f"app-{number}-0"}
-        container, (cpu, memory) = pod | {"container": "main"}, use(number)
-        yield "container_cpu_usage_seconds_total", container, SECONDS.tolist(), (300 * cpu).cumsum().round(2).tolist()
-        yield "container_memory_working_set_bytes", container, SECONDS.tolist(), memory.tolist()
-        owner = {"owner_kind": "StatefulSet", "owner_name": f"app-{number}", "owner_is_controller": "true"}
-        yield "kube_pod_owner", pod | owner, hours, [1] * len(hours)
+        namespace = f"team-{number // NAMESPACE_CONTAINERS}"
+        yield from workload(namespace, f"app-{number}", SECONDS, *use(number))
+        container = {"namespace": namespace, "pod": f"app-{number}-0", "container": "app"}
         for name, size in (("cpu", 1), ("memory", 2**31)):
             yield "kube_pod_container_resource_requests", container | {"resource": name}, [END], [size]
 

@@ -21,6 +21,8 @@ PAGE_POINTS = 400_000
 MAX_REPLY_BYTES = 256 << 20
 # How a server says that a query loads too many samples, or takes too long.
 TOO_HEAVY = (422, 503, 504)
+# A little over the time after which Prometheus gives a query up.
+QUERY_SECONDS = 130
 
 
 class PrometheusError(SlotwiseError):
@@ -56,7 +58,9 @@ def parse_series(reply: Any) -> list[Series]:
 class Prometheus:
     """`url` may hold a user and password. Errors show only the host, and redirects are not followed."""
 
-    def __init__(self, url: str, token: str | None = None, ca: Path | None = None, timeout_seconds: float = 130):
+    def __init__(
+        self, url: str, token: str | None = None, ca: Path | None = None, timeout_seconds: float = QUERY_SECONDS
+    ):
         try:
             address = httpx2.URL(url)
         except httpx2.InvalidURL:

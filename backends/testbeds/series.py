@@ -18,8 +18,8 @@ TIMEOUT_SECONDS = 10
 MAX_PAGE_BYTES = 64 << 20
 
 
-def prometheus_at(url: str, ca: Path | None) -> Prometheus:
-    return Prometheus(url, os.environ.get("SLOTWISE_PROMETHEUS_TOKEN"), ca, TIMEOUT_SECONDS)
+def prometheus_at(url: str, ca: Path | None, timeout_seconds: float = TIMEOUT_SECONDS) -> Prometheus:
+    return Prometheus(url, os.environ.get("SLOTWISE_PROMETHEUS_TOKEN"), ca, timeout_seconds)
 
 
 def scrape(http: httpx2.Client, url: str, names: Collection[str], authorization: str = "") -> list[Series]:

@@ -41,8 +41,10 @@ def command(
     ] = None,
 ) -> None:
     """Recommend CPU and memory for each service from its history. It changes nothing."""
+    from slotwise.backends.sizing import cluster, history
     from slotwise.cli.display import console, progress_bar
-    from slotwise.cli.recommend import cluster, history, tables
+    from slotwise.cli.recommend import tables
+    from slotwise.cli.recommend.files import from_files
     from slotwise.cli.recommend.patches import patches as patch_files
     from slotwise.cli.recommend.replay import replay
     from slotwise.cli.recommend.summary import summarise
@@ -66,9 +68,7 @@ def command(
 
     with progress_bar("reading", PROGRESS_STEPS) as advance:
         if prometheus is None:
-            services, notes = history.from_files(
-                with_columns(files or (), columns), days or history.MAX_DAYS, step_seconds
-            )
+            services, notes = from_files(with_columns(files or (), columns), days or history.MAX_DAYS, step_seconds)
         else:
             # Replies are millions of short-lived lists, and looking for cycles in them took most of the time.
             with ExitStack() as stack:

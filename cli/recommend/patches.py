@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from slotwise.cli.recommend.history import Service
+from slotwise.backends.sizing.history import Service
 from slotwise.cli.recommend.replay import Sizings
 
 # By kind: its API, and the way from the object to its pods' spec.

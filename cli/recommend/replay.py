@@ -2,26 +2,21 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 
 import numpy as np
 
-from slotwise.cli.recommend import rules
-from slotwise.cli.recommend.batch import Batch
-from slotwise.cli.recommend.history import SHARE, UNITS, Resource, Service
+from slotwise.backends.sizing import rules
+from slotwise.backends.sizing.batch import BATCH_SERVICES, Batch
+from slotwise.backends.sizing.history import SHARE, UNITS, Resource, Service
+from slotwise.backends.sizing.learning import DEFAULT_OUTPUT, learn
 from slotwise.controller.problems.edge.spec import Amounts
 
-BATCH_SERVICES = 128
-# With less to learn from, the model is worse than the rule. Steps count after each service's first day.
-FEWEST_SERVICES, FEWEST_STEPS, LONGEST_STEP_SECONDS = 10, 25_000, 3600
 # By unit: the least size that any method gives, and what a recommendation is rounded up to.
 FLOORS = {"cores": 0.01, "bytes": 16 * 2**20, SHARE: 0.001}
 GRAINS = {"cores": 0.001, "bytes": 2**20, SHARE: 0.001}
-
-# Takes a batch and the first step to size.
-Sizer = Callable[[Batch, int], Amounts]
 
 
 @dataclass(frozen=True)
@@ -65,7 +60,7 @@ def replay(services: Sequence[Service], advance: Callable[[float], None] = lambd
     )
     for _, alike in groupby(ready, lambda each: each.step_seconds):
         group = list(alike)
-        models = dict(_models(group))
+        models = learn(group, holds_out=True)
         for start in range(0, len(group), BATCH_SERVICES):
             part = group[start : start + BATCH_SERVICES]
             batch = Batch(part)
@@ -73,7 +68,7 @@ def replay(services: Sequence[Service], advance: Callable[[float], None] = lambd
             for name in [name for name in UNITS if any(name in each.resources for each in part)]:
                 continuous = {"vpa": rules.vpa(batch, name, first), "rule": rules.rule(batch, name, first)}
                 if name in models:
-                    continuous["model"] = models[name](batch, first)
+                    continuous["model"] = models[name].sizes(batch, first)[DEFAULT_OUTPUT]
                 for row, service in enumerate(part):
                     if resource := service.resources.get(name):
                         unseen = slice(service.seen_steps - first, service.steps + 1 - first)
@@ -81,25 +76,6 @@ def replay(services: Sequence[Service], advance: Callable[[float], None] = lambd
                         sizings[service.name][name] = _sizing(name, resource, own, batch.day_steps)
             advance(len(sizings) / len(ready))
     return dict(sizings)
-
-
-def _models(group: Sequence[Service]) -> Iterator[tuple[str, Sizer]]:
-    for name in UNITS if (group[0].step_seconds or 0) <= LONGEST_STEP_SECONDS else ():
-        having = [each for each in group if name in each.resources]
-        if len(having) >= FEWEST_SERVICES:
-            batch = Batch(having[:: math.ceil(len(having) / BATCH_SERVICES)])
-            steps = np.arange(batch.ends.max())
-            learnable = np.isfinite(batch.use[name]) & (steps >= batch.day_steps) & (steps < batch.seen[:, None])
-            if learnable.sum() >= FEWEST_STEPS:
-                yield name, _learned(batch, name)
-
-
-def _learned(batch: Batch, resource: str) -> Sizer:
-    # Torch takes seconds to load, and a few services need none.
-    from slotwise.cli.recommend.model import DEFAULT_OUTPUT, Model
-
-    model = Model(batch, resource)
-    return lambda other, first: model.sizes(other, first)[DEFAULT_OUTPUT]
 
 
 def _sizing(name: str, resource: Resource, continuous: Mapping[str, Amounts], day_steps: int) -> Sizing:

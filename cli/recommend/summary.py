@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from slotwise.cli.recommend.history import FEWEST_DAYS, SHARE, Service
+from slotwise.backends.sizing.history import FEWEST_DAYS, SHARE, Service
 from slotwise.cli.recommend.replay import Score, Sizing, Sizings
 
 Summary = dict[str, Any]

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 from rich.table import Table
 
+from slotwise.backends.sizing.history import SHARE
 from slotwise.cli.display import console
-from slotwise.cli.recommend.history import SHARE
 from slotwise.cli.recommend.summary import NAMES, Summary, amount
 
 METHODS = {

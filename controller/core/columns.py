@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import fields, replace
 from functools import cache
 from numbers import Real
-from operator import attrgetter
+from operator import attrgetter, length_hint
 from typing import Any, TypeVar
 
 from slotwise.controller.core.spec import MAX_AMOUNT
@@ -14,9 +14,9 @@ R = TypeVar("R")
 
 
 class Columns:
-    def __init__(self, lengths: Mapping[str, int], whole: str = "") -> None:
-        """`lengths` says how many values each field must have. Those of the field `whole` count blocks."""
-        self._fields = [(field, count, field == whole) for field, count in lengths.items()]
+    def __init__(self, lengths: Mapping[str, int], whole: str = "", optional: tuple[str, ...] = ()) -> None:
+        """`lengths` says how many values each field must have, or none if it is optional. `whole` counts blocks."""
+        self._fields = [(field, count, field == whole, field in optional) for field, count in lengths.items()]
         self._read = attrgetter(*lengths)
 
     def check(self, given: R) -> R:
@@ -26,7 +26,8 @@ class Columns:
         if self._plain(columns) and type(report.slot) is int and type(report.learning_blocks) is int:
             return given
         plain = {
-            field: amounts(field, values, count, whole) for (field, count, whole), values in zip(self._fields, columns)
+            field: amounts(field, values, 0 if optional and not length_hint(values) else count, whole)
+            for (field, count, whole, optional), values in zip(self._fields, columns)
         }
         numbers = {field: _whole(field, getattr(report, field)) for field in ("slot", "learning_blocks")}
         copy: R = replace(report, **plain, **numbers)
@@ -34,10 +35,10 @@ class Columns:
 
     def _plain(self, columns: tuple[Any, ...]) -> bool:
         most, most_whole = MAX_AMOUNT, int(MAX_AMOUNT)
-        for (_, count, whole), values in zip(self._fields, columns):
-            if not isinstance(values, (list, tuple)) or len(values) != count:
+        for (_, count, whole, optional), values in zip(self._fields, columns):
+            if not isinstance(values, (list, tuple)) or (len(values) != count and (len(values) or not optional)):
                 return False
-            for index in range(count):
+            for index in range(len(values)):
                 value = values[index]
                 if type(value) is float and not whole:
                     if not 0.0 <= value <= most:

@@ -169,6 +169,8 @@ class EdgeReport(_message.Message):
     NEXT_MEMORY_BYTES_FIELD_NUMBER: _builtins.int
     NEXT_BANDWIDTH_BPS_FIELD_NUMBER: _builtins.int
     LATENCY_SECONDS_FIELD_NUMBER: _builtins.int
+    RECOMMENDED_CPU_CORES_FIELD_NUMBER: _builtins.int
+    RECOMMENDED_MEMORY_BYTES_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def applied_cpu_cores(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
         """What each service really had, whatever was decided."""
@@ -211,6 +213,16 @@ class EdgeReport(_message.Message):
         99th, in this slot; 0 where there is no reading or no SLO. Such a service's demand_cpu_cores is its plain use.
         """
 
+    @_builtins.property
+    def recommended_cpu_cores(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """Optional. Sizes that the caller has from a longer history than the controller's, with 0 for a service that has
+        none. One takes the place of the rule's forecast and headroom, for as long as it covers the demand.
+        """
+
+    @_builtins.property
+    def recommended_memory_bytes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """As recommended_cpu_cores."""
+
     def __init__(
         self,
         *,
@@ -224,10 +236,12 @@ class EdgeReport(_message.Message):
         next_memory_bytes: _abc.Iterable[_builtins.float] | None = ...,
         next_bandwidth_bps: _abc.Iterable[_builtins.float] | None = ...,
         latency_seconds: _abc.Iterable[_builtins.float] | None = ...,
+        recommended_cpu_cores: _abc.Iterable[_builtins.float] | None = ...,
+        recommended_memory_bytes: _abc.Iterable[_builtins.float] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["applied_bandwidth_bps", b"applied_bandwidth_bps", "applied_cpu_cores", b"applied_cpu_cores", "applied_memory_bytes", b"applied_memory_bytes", "demand_bandwidth_bps", b"demand_bandwidth_bps", "demand_cpu_cores", b"demand_cpu_cores", "demand_memory_bytes", b"demand_memory_bytes", "latency_seconds", b"latency_seconds", "next_bandwidth_bps", b"next_bandwidth_bps", "next_cpu_cores", b"next_cpu_cores", "next_memory_bytes", b"next_memory_bytes"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["applied_bandwidth_bps", b"applied_bandwidth_bps", "applied_cpu_cores", b"applied_cpu_cores", "applied_memory_bytes", b"applied_memory_bytes", "demand_bandwidth_bps", b"demand_bandwidth_bps", "demand_cpu_cores", b"demand_cpu_cores", "demand_memory_bytes", b"demand_memory_bytes", "latency_seconds", b"latency_seconds", "next_bandwidth_bps", b"next_bandwidth_bps", "next_cpu_cores", b"next_cpu_cores", "next_memory_bytes", b"next_memory_bytes", "recommended_cpu_cores", b"recommended_cpu_cores", "recommended_memory_bytes", b"recommended_memory_bytes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -174,3 +174,15 @@ def test_history_of_format_1_is_as_good_as_having_seen_the_demand(policy):
             decided = resumed.decide(report).allocation
             for name in ("cpu_cores", "memory_bytes", "bandwidth_bps"):
                 assert getattr(decided, name) == pytest.approx(getattr(expected, name), rel=0.06)
+
+
+@pytest.mark.parametrize(
+    ("recommended", "expected"), [((), 1.1), ([0], 1.1), ([3], 3), ([1.02], 1.02), (np.array([0.5]), 1.1)]
+)
+def test_a_callers_recommendation_replaces_the_forecast_only_while_it_covers_the_demand(recommended, expected):
+    sizes = [GB * size for size in recommended]
+    report = EdgeReport(0, [1], [GB], [0], [1], [GB], [0], recommended_cpu_cores=recommended)
+    report.recommended_memory_bytes = sizes
+    given = cell_for(node("a"), "rule").decide(report).allocation
+    assert given.memory_bytes == pytest.approx([expected * GB])
+    assert given.cpu_cores == pytest.approx([1 if expected == 1.1 else expected])

@@ -49,5 +49,5 @@ def test_no_decisions_change_the_qos_class_lower_a_memory_limit_or_put_a_request
 
 
 def test_long_names_are_shortened_and_stay_apart():
-    names = {service_name(pod("w" * 63), container) for container in ("app", "proxy")}
+    names = {service_name("Deployment", "w" * 63, container) for container in ("app", "proxy")}
     assert [len(name) for name in names] == [64, 64]

@@ -3,8 +3,10 @@
 import json
 import subprocess
 import sys
+import time
 from contextlib import ExitStack, contextmanager
 
+import numpy as np
 import pytest
 
 from slotwise.controller.bridge import testbed as interface
@@ -13,6 +15,7 @@ from support.cluster import free_port
 from support.kubelet import MIB
 from support.needs import program
 from support.prometheus import _is_ready as is_ready
+from support.prometheus import backfill, workload
 from support.service import eventually, start_service  # noqa: F401
 
 FOUND = (1, 2, 1024, 2048)
@@ -72,6 +75,7 @@ def scraping(folder, shop):
     (folder / "prometheus.yml").write_text(json.dumps({"global": {"scrape_interval": "500ms"}, "scrape_configs": jobs}))
     address = f"127.0.0.1:{free_port()}"
     command = [program("prometheus"), "--config.file=prometheus.yml", f"--web.listen-address={address}"]
+    command.append("--storage.tsdb.path=data")
     with subprocess.Popen(command, cwd=folder, stderr=subprocess.DEVNULL) as server:
         try:
             eventually(lambda: is_ready(address), pause=0.2)
@@ -96,6 +100,24 @@ def test_usage_and_latency_come_from_a_real_prometheus(shop, tmp_path):
     assert sum(testbed.figures()["slo_missed_slots_total"]) >= 1
     with pytest.raises(interface.TestbedError, match="can't reach Prometheus"):
         shop.read()
+
+
+def test_a_service_starts_from_its_history_and_keeps_room_for_a_peak_that_the_bridge_never_saw(
+    shop, start_bridge, tmp_path
+):
+    seconds = int(time.time()) - 300 * np.arange(3 * 288, 0, -1)
+    nightly = np.where(np.arange(len(seconds)) % 288 == 100, 600, 100) * MIB
+    backfill(tmp_path, workload(shop.namespace, "db", seconds, 0.1, nightly))
+    shop.add("db-0", owner="StatefulSet")
+    shop.add("new-0", owner="StatefulSet")
+    shop.table()
+    with scraping(tmp_path, shop) as url:
+        bridge = start_bridge(shop.table(prometheus=url, **SLOT), *RULE)
+        until(shop, bridge, lambda: shop.asked("new-0")[2] < 1024 and shop.asked("db-0")[2] < 1024)
+        assert shop.asked("new-0")[2] == pytest.approx(110, abs=1)
+        assert shop.asked("db-0")[2] == pytest.approx(660, abs=1)
+        assert bridge.events("sizing_from_history")[0]["method"] == "rule"
+        bridge.stop()
 
 
 @pytest.mark.parametrize(

@@ -7,10 +7,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from slotwise.cli.recommend import rules
-from slotwise.cli.recommend.batch import Batch
-from slotwise.cli.recommend.features import features
-from slotwise.cli.recommend.history import UNITS, Resource, Service
+from slotwise.backends.sizing import rules
+from slotwise.backends.sizing.batch import Batch
+from slotwise.backends.sizing.features import features
+from slotwise.backends.sizing.history import UNITS, Resource, Service
 from slotwise.cli.recommend.replay import replay
 from slotwise.cli.recommend.summary import summarise
 from slotwise.controller.errors import InputError

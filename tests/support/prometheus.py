@@ -6,6 +6,7 @@ import time
 from contextlib import contextmanager
 
 import httpx2
+import numpy as np
 
 from support.needs import program
 
@@ -22,6 +23,17 @@ def backfill(folder, series):
     command = [program("promtool"), "tsdb", "create-blocks-from", "openmetrics", "--max-block-duration=2000h"]
     subprocess.run([*command, text, folder / "data"], check=True, stdout=subprocess.DEVNULL)
     text.unlink()
+
+
+def workload(namespace, name, seconds, cores, used_bytes):
+    """The series of a StatefulSet with one pod, from its use in the steps that end at `seconds`."""
+    pod = {"namespace": namespace, "pod": f"{name}-0"}
+    container, spent = pod | {"container": "app"}, np.cumsum(np.diff(seconds, prepend=seconds[0]) * cores)
+    yield "container_cpu_usage_seconds_total", container, seconds.tolist(), spent.round(2).tolist()
+    yield "container_memory_working_set_bytes", container, seconds.tolist(), used_bytes.astype(int).tolist()
+    hours = seconds[::-12][::-1].tolist()
+    owner = {"owner_kind": "StatefulSet", "owner_name": name, "owner_is_controller": "true"}
+    yield "kube_pod_owner", pod | owner, hours, [1] * len(hours)
 
 
 @contextmanager

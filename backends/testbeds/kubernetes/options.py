@@ -5,6 +5,7 @@ from typing import Any, Self
 
 from pydantic import Field, model_validator
 
+from slotwise.backends.sizing.history import MAX_DAYS
 from slotwise.backends.testbeds.latency import LabelName, MeasuredService
 from slotwise.controller.core.spec import MAX_AMOUNT, require_distinct
 from slotwise.controller.problems.edge.spec import MAX_SERVICES, EdgeSpec
@@ -37,6 +38,7 @@ class Options(EdgeSpec):
     prometheus: str = ""
     prometheus_ca: Path | None = None
     prometheus_labels: dict[LabelName, str] = Field(default_factory=dict)
+    history_days: int = Field(14, ge=0, le=MAX_DAYS)
     kubelet_port: int = Field(10250, ge=1, le=65535)
     kubelet_ca: Path | None = None
 

@@ -10,10 +10,14 @@ from dataclasses import dataclass, field, replace
 from slotwise.controller.errors import InputError, needs_extra, validated
 
 with needs_extra("kubernetes", "the Kubernetes bridge"):
+    # The process that reads history needs it, and could not say so.
+    import scipy  # noqa: F401
+
     from slotwise.backends.testbeds.kubernetes.cluster import ApiError, Autoscalers, Cluster
 
 from slotwise.backends.testbeds.kubernetes.options import Options, ServiceOptions
 from slotwise.backends.testbeds.kubernetes.pods import RESOURCES, Key, Pod, Size
+from slotwise.backends.testbeds.kubernetes.recommendations import Recommendations
 from slotwise.backends.testbeds.kubernetes.resizer import Resizer, restored
 from slotwise.backends.testbeds.kubernetes.usage import FromKubelets, FromPrometheus, Meter, Usage
 from slotwise.backends.testbeds.kubernetes.workload import SUMMED, Want, Workload, service_name
@@ -76,6 +80,7 @@ class Kubernetes:
         self._clock = SlotClock(options.slot_seconds)
         self._thread = ThreadPoolExecutor(1, "kubernetes")
         self._fetching: Future[Snapshot] | None = None
+        self._history = Recommendations(options) if options.prometheus and options.history_days else None
 
     def read(self) -> EdgeReport | None:
         if self._fetching is None:
@@ -147,6 +152,8 @@ class Kubernetes:
 
     def close(self) -> None:
         self._thread.shutdown(wait=False)
+        if self._history:
+            self._history.close()
         self._usage_source.close()
         self._cluster.close()
 
@@ -173,7 +180,7 @@ class Kubernetes:
                     # An HPA's target is a share of the request that was found. A VPA will set its own.
                     if manager == "VPA":
                         self._found.pop(_entry(pod, key), None)
-                elif workload := self._workload(service_name(pod, key.container), now):
+                elif workload := self._workload(service_name(pod.kind, pod.workload, key.container), now):
                     each.managed[key] = workload
                     self._found.setdefault(_entry(pod, key), _stored(size))
                 else:
@@ -228,7 +235,9 @@ class Kubernetes:
         for each in self._followed.values():
             pod = each.pod
             for (container, resource), manager in each.left.items():
-                notices.add(("left_alone", f"{resource} of {service_name(pod, container)}, to {manager}"))
+                notices.add(
+                    ("left_alone", f"{resource} of {service_name(pod.kind, pod.workload, container)}, to {manager}")
+                )
             if not pod.asked:
                 notices.add(("left_alone", f"{pod.workload}: it has no request that can change without a restart"))
             if pod.resize in ("Deferred", "Infeasible"):
@@ -251,6 +260,9 @@ class Kubernetes:
             demand_memory_bytes=[each.demand["memory"] for each in services] or nothing,
             demand_bandwidth_bps=nothing,
         )
+        if self._history and (sizes := self._history.latest()):
+            recommended = [sizes.get(part.name, (0.0, 0.0)) for part in self.spec.services]
+            report.recommended_cpu_cores, report.recommended_memory_bytes = zip(*recommended)
         if any(each.latency for each in services):
             seconds = [self._latency(each, histograms.get(each.part.name, [])) for each in services]
             # The latency under the real sizes says nothing of those that are proposed.
@@ -270,12 +282,13 @@ class Kubernetes:
             for workload in self._workloads.values()
             for resource, amount in zip(RESOURCES, decided.get(workload, (None, None)))
         }
-        plans = []
+        plans, has_history = [], not (self._history and self._history.is_pending)
         for each in self._followed.values():
             pod, own = each.pod, dict[Key, Want]()
             for key, workload in each.managed.items():
                 want = wants[workload, key.resource]
-                own[key] = want if (pod.name, key.container) in self._usage else replace(want, may_shrink=False)
+                is_known = has_history and (pod.name, key.container) in self._usage
+                own[key] = want if is_known else replace(want, may_shrink=False)
             if sizes := each.resizer.withdrawal(pod, list(own), now):
                 plans.append((each, sizes, "withdrawn_resizes"))
             elif sizes := each.resizer.plan(pod, own, self._found_of(pod), now):

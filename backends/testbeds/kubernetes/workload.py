@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from slotwise.backends.testbeds.demand import with_room
 from slotwise.backends.testbeds.kubernetes.options import MIB, Options, ServiceOptions
-from slotwise.backends.testbeds.kubernetes.pods import RESOURCES, Pod
+from slotwise.backends.testbeds.kubernetes.pods import RESOURCES
 from slotwise.backends.testbeds.kubernetes.usage import Usage
 from slotwise.backends.testbeds.latency import Latency
 
@@ -18,8 +18,8 @@ MAX_NAME = 64
 SUMMED = {"cpu": "cpu_{}_seconds", "memory": "memory_{}_byte_seconds"}
 
 
-def service_name(pod: Pod, container: str) -> str:
-    name = f"{pod.kind.lower()}/{pod.workload}/{container}"
+def service_name(kind: str, workload: str, container: str) -> str:
+    name = f"{kind.lower()}/{workload}/{container}"
     return name if len(name) <= MAX_NAME else f"{name[: MAX_NAME - 9]}~{hashlib.sha256(name.encode()).hexdigest()[:8]}"
 
 

@@ -1,14 +1,14 @@
 """The edge problem, as the core and the planes see it."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Final
 
 from slotwise.controller.core.columns import Columns
 from slotwise.controller.core.messages import Arrays, Budget, Floats, Proposal
 from slotwise.controller.core.problem import Capacity
 from slotwise.controller.errors import ReportError
 from slotwise.controller.problems.edge import outcome
-from slotwise.controller.problems.edge.forecast import ForecastSettings
+from slotwise.controller.problems.edge.forecast import Estimate, ForecastSettings
 from slotwise.controller.problems.edge.history import History
 from slotwise.controller.problems.edge.losses import Losses
 from slotwise.controller.problems.edge.node import Node, covers, max_min_fair, total
@@ -16,6 +16,7 @@ from slotwise.controller.problems.edge.observation import EdgeObservation
 from slotwise.controller.problems.edge.slo import HOPELESS_SLOTS, SloSettings
 from slotwise.controller.problems.edge.spec import (
     BANDWIDTH,
+    CPU,
     MEMORY,
     QUANTITIES,
     RESOURCES,
@@ -26,6 +27,8 @@ from slotwise.controller.problems.edge.spec import (
 )
 
 __all__ = ["Edge", "EdgeObservation"]
+
+RECOMMENDED: Final = ("recommended_cpu_cores", "recommended_memory_bytes")
 
 
 class Edge:
@@ -56,7 +59,8 @@ class Edge:
             for kind in ("applied", "demand", "next")
             for quantity in QUANTITIES
         }
-        self._columns = Columns(lengths | {"latency_seconds": count * has_slo})
+        lengths |= {"latency_seconds": count * has_slo} | dict.fromkeys(RECOMMENDED, count * (not self._known))
+        self._columns = Columns(lengths, optional=RECOMMENDED)
         self._losses = Losses(spec, by_formula)
         self._latest: EdgeObservation | None = None
         self._asked = EdgeAllocation([0.0] * count, [0.0] * count, [0.0] * count)
@@ -78,6 +82,8 @@ class Edge:
             estimates = self.history.known(demand, coming)
         else:
             estimates = self.history.forecast(demand)
+            _recommend(estimates, CPU, report.recommended_cpu_cores)
+            _recommend(estimates, MEMORY, report.recommended_memory_bytes)
         for resource, managed in enumerate(self._managed):
             if not managed:
                 for part in estimates[resource::3]:
@@ -178,6 +184,14 @@ class Edge:
 
     def recall(self, arrays: Arrays) -> None:
         self.history.restore(arrays)
+
+
+def _recommend(estimates: list[Estimate], resource: int, sizes: Sequence[Any]) -> None:
+    """A size that the demand has overtaken is out of date, so then it can only raise the rule's own."""
+    for service, given in enumerate(sizes):
+        part, size = estimates[3 * service + resource], float(given)
+        if size:
+            part.wanted = size if size >= part.demand else max(size, part.wanted)
 
 
 class EdgeTwin:

@@ -102,6 +102,8 @@ class EdgeReport:
     next_memory_bytes: Sequence[float] = ()
     next_bandwidth_bps: Sequence[float] = ()
     latency_seconds: Sequence[float] = ()
+    recommended_cpu_cores: Sequence[float] = ()
+    recommended_memory_bytes: Sequence[float] = ()
     # Those that the cell declared, by name: a number, or one for each service.
     features: Mapping[str, Any] | None = None
 

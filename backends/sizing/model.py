@@ -1,4 +1,4 @@
-"""One small model for all services, which gives each its size for the next step. It is learned anew in every run."""
+"""One small model for all services, which gives each its size for the next step."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -7,17 +7,15 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from slotwise.cli.recommend.batch import Batch
-from slotwise.cli.recommend.features import features
+from slotwise.backends.sizing.batch import Batch
+from slotwise.backends.sizing.features import features
+from slotwise.backends.sizing.learning import COST_FACTORS
 from slotwise.controller.problems.edge.spec import FORECAST_COST, Amounts
 
 # To learn from: steps of each service, and of all.
 MOST_STEPS, MOST_SAMPLES = 3000, 150_000
 MINIBATCH = 512
 CORRECTION_SCALE = 0.3
-# The model has an output for each of these multiples of a resource's cost, and the one for 1 is recommended.
-COST_FACTORS = (0.125, 0.25, 0.5, 1.0, 2.0, 4.0)
-DEFAULT_OUTPUT = COST_FACTORS.index(1)
 
 
 def _quantile_loss(size: Tensor, use: Tensor, weight: Tensor, cost: Tensor) -> Tensor:
@@ -54,12 +52,12 @@ RECIPES = {
 
 class Model:
     def __init__(self, batch: Batch, resource: str, seed: int = 0) -> None:
-        """Learns from the steps that each service of the batch has `seen`, after its first day."""
+        """Learns from the steps that the batch marks as `learnable`."""
         self._resource, recipe = resource, RECIPES[resource]
-        steps = np.random.default_rng(seed).permutation(np.arange(batch.day_steps, batch.seen.max()))
+        steps = np.random.default_rng(seed).permutation(np.arange(batch.settled, batch.seen.max()))
         steps = steps[: min(MOST_STEPS, MOST_SAMPLES // len(batch.seen))]
         seen, use = features(batch, resource, steps), batch.use[resource][:, steps]
-        rows = np.isfinite(use) & (steps < batch.seen[:, None])
+        rows = batch.learnable(resource)[:, steps]
         chances = (seen.usual / batch.smallest[resource][:, None] + 10) ** recipe.size_power
         inputs, targets, weights, odds = (
             torch.tensor(each[rows], dtype=torch.float32)

@@ -1,5 +1,6 @@
 """Each container of each Kubernetes workload, from cAdvisor's and kube-state-metrics' series in Prometheus."""
 
+import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -7,7 +8,7 @@ from multiprocessing.pool import ThreadPool
 
 import numpy as np
 
-from slotwise.cli.recommend.history import STEP_SECONDS, UNITS, Container, Resource, Service
+from slotwise.backends.sizing.history import STEP_SECONDS, UNITS, Container, Resource, Service
 from slotwise.controller.errors import InputError
 from slotwise.controller.problems.edge.spec import DAY_SECONDS
 from slotwise.controller.prometheus import Prometheus, Series, quoted
@@ -21,6 +22,9 @@ AFTER_OOM_FACTOR, AFTER_OOM_BYTES = 1.2, 100 * 2**20
 AT_LIMIT = 0.95
 # The server works on one while another is parsed. Its default limit is 20, for all of its users.
 QUERIES_AT_ONCE = 3
+
+# By resource. Each use has all the steps that were asked for.
+Uses = dict[Container, dict[str, Resource]]
 
 
 def matchers(labels: Sequence[str]) -> list[str]:
@@ -55,7 +59,7 @@ def from_prometheus(
         raise InputError(f"{server.host} holds the clusters {clusters[:10]}; choose one with --label cluster=NAME")
     services: list[Service] = []
     with ThreadPool(QUERIES_AT_ONCE) as pool:
-        parts = pool.imap(lambda name: _Namespace(server, name, chosen, end, days).services(), names)
+        parts = pool.imap(lambda name: Namespace(server, name, chosen, end, days * DAY_STEPS).services(), names)
         for done, part in enumerate(parts, 1):
             services += part
             advance(done / len(names))
@@ -66,11 +70,11 @@ def from_prometheus(
     return services, notes + [f"Prometheus warns: {warning!r}" for warning in sorted(server.warnings)]
 
 
-class _Namespace:
+class Namespace:
     """Queries stay within one namespace, so that none grows with the cluster."""
 
-    def __init__(self, server: Prometheus, name: str, chosen: Sequence[str], end: int, days: int) -> None:
-        self._server, self._name, self._end, self._days = server, name, end, days
+    def __init__(self, server: Prometheus, name: str, chosen: Sequence[str], end: int, steps: int) -> None:
+        self._server, self._name, self._end, self._steps = server, name, end, steps
         self._scope = ",".join([f"namespace={quoted(name)}", *chosen])
         self._owners: dict[tuple[str, str], tuple[str, str]] = {}
         for kind, label in (("Pod", "pod"), ("ReplicaSet", "replicaset"), ("Job", "job_name")):
@@ -79,11 +83,24 @@ class _Namespace:
                 self._owners[kind, each[label]] = each["owner_kind"], each["owner_name"]
 
     def services(self) -> list[Service]:
-        steps = self._days * DAY_STEPS
+        """Those that ran in the last day, with how they are sized today."""
+        uses, last_seen, running = self._read()
+        found = {key: service_of(key, uses[key], running[key]) for key in sorted(uses) if running[key]}
+        newest = {(key, pod) for key, pods in last_seen.items() for pod in _latest(pods)}
+        self._add_todays_sizes(found, newest)
+        self._add_cautions(found)
+        return list(found.values())
+
+    def uses(self) -> Uses:
+        return self._read()[0]
+
+    def _read(self) -> tuple[Uses, dict[Container, dict[str, int]], Counter[Container]]:
+        """Also each pod's last step, and the steps of all pods in the last day."""
+        steps = self._steps
         start, selector = self._end - (steps - 1) * STEP_SECONDS, f"{{{CONTAINERS},{self._scope}}}"
         # Where scrapes are minutes apart, five minutes hold one sample, which has no rate.
         cpu = f"rate({CPU}{selector}[5m]) or irate({CPU}{selector}[11m])"
-        uses: dict[Container, dict[str, Resource]] = defaultdict(dict)
+        uses: Uses = defaultdict(dict)
         last_seen: dict[Container, dict[str, int]] = defaultdict(dict)
         running: Counter[Container] = Counter()
         for name, query in (("cpu", cpu), ("memory", f"max_over_time({MEMORY}{selector}[5m])")):
@@ -96,11 +113,7 @@ class _Namespace:
                 if name == "memory":
                     last_seen[key][piece.labels.get("pod", "")] = places[-1]
                     running[key] += int((places >= steps - DAY_STEPS).sum())
-        found = {key: _service(key, uses[key], running[key]) for key in sorted(uses) if running[key]}
-        newest = {(key, pod) for key, pods in last_seen.items() for pod in _latest(pods)}
-        self._add_todays_sizes(found, newest)
-        self._add_cautions(found)
-        return list(found.values())
+        return uses, last_seen, running
 
     def _add_todays_sizes(self, found: dict[Container, Service], newest: set[tuple[Container, str]]) -> None:
         for field in ("request", "limit"):
@@ -149,9 +162,9 @@ class _Namespace:
         return self._server.instant(query, self._end)
 
     def _ever(self, names: str, selector: str) -> Iterator[dict[str, str]]:
-        start = self._end - (self._days - 1) * DAY_SECONDS
+        days = math.ceil(self._steps / DAY_STEPS)
         query = f"group by ({names}) (last_over_time({selector}[1d]))"
-        pieces = self._server.range(query, start, self._days, DAY_SECONDS)
+        pieces = self._server.range(query, self._end - (days - 1) * DAY_SECONDS, days, DAY_SECONDS)
         return (each.labels for each in pieces if each.labels.keys() >= set(names.split(", ")))
 
 
@@ -160,10 +173,10 @@ def _latest(last_seen: dict[str, int]) -> list[str]:
     return [pod for pod, step in last_seen.items() if step == last]
 
 
-def _service(key: Container, resources: dict[str, Resource], pod_steps: int) -> Service:
-    first = min(int(np.isfinite(each.use).argmax()) for each in resources.values())
-    for each in resources.values():
-        each.use = each.use[first:]
+def service_of(key: Container, resources: dict[str, Resource], pod_steps: int = 0) -> Service:
+    """From its first measured step on."""
+    whole = Service("/".join(key), STEP_SECONDS, resources, container=key)
+    service = whole.part(min(int(np.isfinite(each.use).argmax()) for each in resources.values()), whole.steps)
     # The mean number of pods in the last day, so that a nightly job counts for the time that it runs.
-    replicas = pod_steps / min(len(resources["memory"].use), DAY_STEPS)
-    return Service("/".join(key), STEP_SECONDS, resources, round(replicas, 3), key)
+    service.replicas = round(pod_steps / min(service.steps, DAY_STEPS), 3)
+    return service

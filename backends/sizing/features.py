@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from scipy.ndimage import maximum_filter1d
 from scipy.signal import lfilter
 
-from slotwise.cli.recommend.batch import Batch
+from slotwise.backends.sizing.batch import Batch
 from slotwise.controller.problems.edge.spec import Amounts
 
 # This share of the usual use is added before the logarithm, so that an idle step is not infinitely far below.

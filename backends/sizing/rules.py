@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from slotwise.cli.recommend.batch import Batch
+from slotwise.backends.sizing.batch import Batch
 from slotwise.controller.problems.edge.forecast import Cycles, Forecaster, ForecastSettings, Peaks
 from slotwise.controller.problems.edge.spec import FORECAST_COST, Amounts
 from slotwise.controller.problems.edge.vpa import MARGIN, PeakRecommender, UseRecommender

@@ -1,0 +1,1 @@
+"""Sizes services from days of their history, for `slotwise recommend` and the Kubernetes bridge."""
