@@ -17,10 +17,10 @@ class EdgeSacSettings(SacSettings):
     # Real latencies are far noisier than counterfactual rewards.
     slo_warmup_updates: int = 1000
     first_alpha: float = 0.01
-    # In logarithms of an allocation. The policy's standard deviation starts wide where a judge's taste must be found,
-    # is narrower where only latency has to be, and next to nothing where the formula says all.
+    # In logarithms of an allocation, or of an SLO's margin. The policy's standard deviation starts wide where a judge's
+    # taste must be found, is narrower where only latency has to be, and next to nothing where the formula says all.
     taste_stds: tuple[float, float] = (0.1, 0.04)
-    slo_std: float = 0.03
+    slo_std: float = 0.08
     formula_std: float = 0.005
     # The unit in which the critics see an action.
     critic_unit: float = 0.12
@@ -29,6 +29,6 @@ class EdgeSacSettings(SacSettings):
     counterfactual_logs: tuple[float, float] = (0.01, 0.6)
     # Beyond its bounds an action changes nothing. This slope in the reward leads the actor back.
     return_slope: float = 1.0
-    # An SLO's reward is minus the CPU, in usual demands, less these times its penalty and its squared log of the rule.
-    penalty_weight: float = 8.0
-    anchor_weight: float = 4.0
+    # An SLO's reward is minus the CPU, in usual demands, less these times the penalty's root and the squared action.
+    penalty_weight: float = 2.0
+    anchor_weight: float = 0.5

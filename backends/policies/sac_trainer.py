@@ -10,7 +10,7 @@ from slotwise.backends.algorithms.sac import Sac
 from slotwise.backends.policies.sac_settings import EdgeSacSettings
 from slotwise.controller.core.messages import Arrays, Floats
 from slotwise.controller.core.samples import Batches, Scorer
-from slotwise.controller.problems.edge.headroom import HAS_SLO, SLO_RANGE, Headroom
+from slotwise.controller.problems.edge.headroom import HAS_SLO, Headroom
 from slotwise.controller.problems.edge.outcome import FLOOR, GRANTED, SHORTFALL_COST, USUAL
 from slotwise.controller.problems.edge.spec import CPU
 
@@ -49,9 +49,11 @@ class ResourceSac(Sac):
         if not self._encoding.known:
             slo = states[..., CPU, HAS_SLO] > 0
             outcomes, logs = batches.outcomes[slo][:, 0], log_range * batches.action[slo][:, CPU]
-            cpu = rule[slo][:, CPU] * np.expm1(logs.clip(-SLO_RANGE, SLO_RANGE)) / outcomes[:, USUAL][:, CPU]
+            cpu = (outcomes[:, GRANTED][:, CPU] - rule[slo][:, CPU]) / outcomes[:, USUAL][:, CPU]
             actions[slo, CPU] = batches.action[slo][:, CPU]
-            rewards[slo, CPU] = -cpu - settings.penalty_weight * penalty[slo] - settings.anchor_weight * logs * logs
+            # The root is far less noisy, since slots that are merely slow count too.
+            lateness = np.sqrt(penalty[slo].clip(min=0))
+            rewards[slo, CPU] = -cpu - settings.penalty_weight * lateness - settings.anchor_weight * logs * logs
             weights[slo, CPU] *= penalty[slo] >= 0
 
         count = len(states)

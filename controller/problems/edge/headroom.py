@@ -20,8 +20,8 @@ HAS_SLO: Final = 16
 # An action of 1 multiplies the rule's amount by e to this power.
 KNOWN_RANGE: Final = 1.5
 FORECAST_RANGE: Final = 3.0
-# The most that the logarithm of an SLO's CPU may differ from the rule's, whose feedback thus always has the last word.
-SLO_RANGE: Final = 0.25
+# The most that the logarithm of an SLO's margin may differ from the rule's, whose feedback thus has the last word.
+SLO_RANGE: Final = 0.5
 
 
 class Headroom:
@@ -55,9 +55,10 @@ class Headroom:
                     index = 3 * service + resource
                     chosen[index] = action = float(row[resource])
                     log = max(self.log_range * action, self.least_logs[resource])
-                    if observation.estimates[index].has_slo:
+                    part = observation.estimates[index]
+                    if part.has_slo:
                         log = 0.0 if self.known else min(max(log, -SLO_RANGE), SLO_RANGE)
-                    wanted[index] *= math.exp(log)
+                    wanted[index] = _unscaled(part) + (part.wanted - _unscaled(part)) * math.exp(log)
         return Proposal(self._problem.divide(observation, wanted, blocks), (chosen, wanted))
 
     def transitions(self, steps: Sequence[Step[Any, Any]]) -> list[Transition]:
@@ -78,8 +79,9 @@ class Headroom:
                 rule, applied = before.estimates[index].wanted, after.applied[index]
                 meant = max(wanted[index], self._problem.node.least_amounts[resource][service])
                 # Where something else was applied, the action is the one that would have led to it.
-                other = min(max(math.log((applied + tiny) / (rule + tiny)) / self.log_range, -1.0), 1.0)
-                actions.append(chosen[index] if abs(applied - meant) <= 1e-6 * applied else other)
+                kept = _unscaled(before.estimates[index])
+                other = math.log((max(applied - kept, 0.0) + tiny) / (rule - kept + tiny)) / self.log_range
+                actions.append(chosen[index] if abs(applied - meant) <= 1e-6 * applied else min(max(other, -1.0), 1.0))
                 hindsight.append(min(rule / self._capacity[resource], 1.0))
             hindsight.append(after.estimates[3 * service].penalty)
             transitions.append(Transition(service, rows[service], actions, [outcome], next_rows[service], hindsight))
@@ -107,6 +109,11 @@ class Headroom:
             latency = math.sqrt(max(part.penalty, 0.0))
             row += [surprise, size, _squash(load) / 2, _squash(headroom) / 2, latency, 1.0 if part.has_slo else 0.0]
         return row
+
+
+def _unscaled(part: Estimate) -> float:
+    """Under an SLO an action scales the margin alone, which may be a small part of the whole."""
+    return part.level if part.has_slo else 0.0
 
 
 def _squash(log_ratio: float) -> float:

@@ -44,8 +44,8 @@ class Losses:
                 lost += 1.0
             elif self._by_formula:
                 expected = before[index]
-                if part.has_slo or (index % 3 == MEMORY and not self._known):
-                    # What an SLO needs is no waste, and neither is room for the peaks of memory.
+                if index % 3 == MEMORY and not self._known:
+                    # Room for the peaks of memory is no waste.
                     waste = min(waste, applied[index] - expected.wanted)
                 # Against what was expected, not what came, or covering a burst would count for next to nothing.
                 scale = max(expected.level, part.usual)

@@ -19,40 +19,41 @@ class SloSettings:
     # Misses are too rare to steer by. So each slot has a penalty, which is 0 at the service's lowest latency and 1 at
     # the SLO, and the margin is set to hold its mean here. That also bounds the share of slots that miss.
     mean_penalty: float = 0.01
-    penalty_power: float = 4.0
+    penalty_power: float = 6.0
     first_margin: float = 1.5
     least_margin: float = 0.05
     greatest_margin: float = 10.0
     # In logarithms: how far the margin falls in a slot with no penalty, at first and in the end, and rises at most.
-    first_step: float = 0.03
-    last_step: float = 0.001
-    settling_slots: float = 30.0
+    # The step shrinks with the number of rises, not of slots (Kesten's rule), so a lavish start is soon over.
+    first_step: float = 0.02
+    last_step: float = 0.0005
+    settling_rises: float = 5.0
     # Each run of this many slots with little penalty adds as much again to the step.
     calm_slots: float = 300.0
-    largest_rise: float = 0.15
+    largest_rise: float = 0.25
     # The time constant with which the lowest latency is forgotten.
     lowest_slots: float = 2000.0
 
 
 class SloFeedback:
-    """Square-root staffing: the expected use, plus a margin times the geometric mean of that and the usual use."""
+    """The expected use, plus a margin that grows with its cube root: few requests are the burstier for being few."""
 
     def __init__(self, slo_seconds: float, settings: SloSettings) -> None:
         self._slo_seconds, self._settings = slo_seconds, settings
         self.margin = settings.first_margin
-        self._readings = self._calm_slots = self._lowest_seconds = self._asked_cores = 0.0
+        self._rises = self._calm_slots = self._lowest_seconds = self._asked_cores = 0.0
         # Slots in a row that have missed at the greatest margin.
         self.hopeless_slots = 0
 
     def state(self) -> list[float]:
-        return [self._slo_seconds, self._readings, self.margin, self._lowest_seconds]
+        return [self._slo_seconds, self._rises, self.margin, self._lowest_seconds]
 
     def restore(self, state: list[float]) -> None:
         """Under another SLO, the margin is only a start."""
-        slo_seconds, readings, margin, lowest_seconds = state
+        slo_seconds, rises, margin, lowest_seconds = state
         if slo_seconds:
             self.margin, self._lowest_seconds = margin, lowest_seconds
-            self._readings = readings if slo_seconds == self._slo_seconds else min(readings, 1.0)
+            self._rises = rises if slo_seconds == self._slo_seconds else 0.0
 
     def add(self, cpu: Estimate, applied_cores: float, latency_seconds: float) -> None:
         """Take in a slot, and put what the SLO needs in the place of the forecast's headroom."""
@@ -66,7 +67,7 @@ class SloFeedback:
                 self._follow(cpu.penalty, missed)
             cpu.missed_below = applied_cores * SAME_FATE + 1e-9 if missed else applied_cores / SAME_FATE
         use = max(cpu.level, cpu.demand) if missed else cpu.level
-        cpu.wanted = cpu.needed = self._asked_cores = use + self.margin * math.sqrt(use * cpu.usual)
+        cpu.wanted = cpu.needed = self._asked_cores = use + self.margin * cpu.usual * math.pow(use / cpu.usual, 1 / 3)
         cpu.has_slo = True
 
     def _excess(self, latency_seconds: float) -> float:
@@ -78,8 +79,8 @@ class SloFeedback:
 
     def _follow(self, penalty: float, missed: bool) -> None:
         settings = self._settings
-        self._readings += 1.0
-        youth = settings.settling_slots / (settings.settling_slots + self._readings)
+        self._rises += 1.0 if penalty > settings.mean_penalty else 0.0
+        youth = settings.settling_rises / (settings.settling_rises + self._rises)
         self._calm_slots = self._calm_slots + 1.0 if penalty < settings.mean_penalty else 0.0
         rate = settings.last_step * (1.0 + self._calm_slots / settings.calm_slots) + settings.first_step * youth * youth
         step = rate * (penalty / settings.mean_penalty - 1.0)
