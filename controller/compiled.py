@@ -13,7 +13,7 @@ from importlib.util import spec_from_file_location
 from pathlib import Path
 
 PACKAGES = {
-    "controller.core": ("agent", "cell", "columns", "experience", "messages", "safety", "sequence"),
+    "controller.core": ("agent", "cell", "columns", "experience", "lists", "messages", "safety", "sequence"),
     "controller.problems.edge": ("forecast", "headroom", "history", "losses", "node", "observation", "problem", "slo"),
     "controller.problems.quota": (
         "cqi",

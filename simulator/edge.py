@@ -103,7 +103,7 @@ class EdgeWorld:
 
     def reward(self, problem: Any, before: Any, after: Any) -> float:
         """For Gymnasium: eq. 12, as a mean over the services."""
-        return float(problem.formula(problem.outcomes(before, after)).mean())
+        return float(problem.formula(np.array(problem.outcomes(after), np.float32)).mean())
 
     def counts(self) -> Counts:
         return self._ledger.counts()

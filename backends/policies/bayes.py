@@ -52,7 +52,7 @@ class Bayes:
     def sample(self, steps: Sequence[Step[EdgeObservation, EdgeAllocation]]) -> list[list[float]]:
         step = steps[0]
         points = np.minimum(step.after.granted / (step.memo + TINY), 1)
-        rows: list[list[float]] = np.concatenate([points, self._problem.outcomes(step.before, step.after)], 1).tolist()
+        rows: list[list[float]] = np.concatenate([points, self._problem.outcomes(step.after)], 1).tolist()
         return rows
 
     def load(self, weights: Arrays) -> None:

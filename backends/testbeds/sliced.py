@@ -36,4 +36,4 @@ class SlicedLink(CellSpec):
 def within(amounts: Sequence[float], blocks: int) -> list[int]:
     """Observed amounts as whole blocks that fit the cell."""
     whole = [round(amount) for amount in amounts]
-    return whole if sum(whole) <= blocks else apportion(blocks, amounts)
+    return whole if sum(whole) <= blocks else apportion(blocks, list(amounts))

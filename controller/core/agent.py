@@ -102,11 +102,11 @@ def act_together(actor: Any, inputs: list[Inputs], explore: list[bool]) -> list[
     mask: Any = explore[0]
     if len(inputs) > 1:
         rows = [row for each in inputs for row in each.extended]
-    if any(explore) and (not all(explore) or any(each.may_explore is not None for each in inputs)):
+    if any(explore):
         masks: list[bool] = []
         for each, may in zip(inputs, explore):
             masks += each.may_explore if may and each.may_explore is not None else [may] * len(each.rows)
-        mask = np.array(masks)
+        mask = True if all(masks) else np.array(masks) if any(masks) else False
     actions = actor.act(rows, mask) if len(rows) else None
     if actions is None:
         return [None] * len(inputs)

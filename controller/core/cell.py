@@ -11,6 +11,7 @@ from slotwise.controller.core.agent import Agent, act_together
 from slotwise.controller.core.columns import applied_fields, columns_of
 from slotwise.controller.core.experience import Experience
 from slotwise.controller.core.extras import HOUR, check_features
+from slotwise.controller.core.lists import as_list
 from slotwise.controller.core.messages import NO_BUDGET, Budget, Decision, Inputs, Proposal, Source, Step, Weights
 from slotwise.controller.core.plugins import LearningPolicy, migrated
 from slotwise.controller.core.problem import AnyProblem
@@ -144,7 +145,10 @@ class Cell:
         wanted = self.experience.wanted_blocks
         for each in pending:
             wanted -= each.learning_blocks
-        granted = self.turn.learning_blocks if self.turn is not None else 0
+        granted = 0
+        if (last := self.turn) is not None:
+            # Only `explain` needed these. Many cells' would crowd the cache until their slots are reported.
+            granted, last.report, last.inputs, last.actions = last.learning_blocks, None, None, None
         budget = self.plane.budget(observation, max(wanted, 0), granted)
         leads = self.mode is not Mode.SHADOW and (self.safety.policy_trusted or not self._monitored)
         self._unfinished, self.turn = True, Turn(report, observation, budget, leads)
@@ -191,7 +195,10 @@ class Cell:
         counts = credible = bool(getattr(observation, "credible", True))
         if answered is not None and answered.apply_slot == report.slot:
             self._applied = self._applied or applied_fields(report)
-            applied, decided = [list(getattr(report, name)) for name in self._applied], columns_of(answered.allocation)
+            applied, decided = (
+                [as_list(getattr(report, name)) for name in self._applied],
+                columns_of(answered.allocation),
+            )
             if applied != decided:
                 self.overridden += 1
                 counts = credible and all(_near(a, b, self._resolution) for a, b in zip(applied, decided))
@@ -338,8 +345,10 @@ def act(cells: list[Cell]) -> None:
             turn.inputs = None
 
 
-def _near(applied: list[Any], decided: list[Any], resolution: float) -> bool:
+def _near(applied: list[Any], decided: Any, resolution: float) -> bool:
     """A resource of which nothing was given out is not managed."""
-    given = sum(decided, 0.0)
-    apart = [max(abs(one - other) - resolution, 0.0) for one, other in zip(applied, decided)]
-    return not given or bool(sum(apart, 0.0) <= ROUNDING * given)
+    given = apart = 0.0
+    for one, other in zip(applied, as_list(decided)):
+        given += float(other)
+        apart += max(abs(float(one) - float(other)) - resolution, 0.0)
+    return not given or apart <= ROUNDING * given

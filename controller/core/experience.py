@@ -49,13 +49,13 @@ class Experience:
 
     def add(self, policy: Any, step: Step[Any, Any]) -> None:
         """The oldest step may become a sample once the policy's whole horizon has followed it."""
-        plane, steps = self._plane, self._steps
+        steps = self._steps
+        if len(steps) > policy.horizon_slots:
+            steps.pop(0)
         steps.append(step)
-        if len(steps) <= policy.horizon_slots:
+        if len(steps) <= policy.horizon_slots or steps[0].memo is None:
             return
-        self._steps = steps[1:]
-        if steps[0].memo is None:
-            return
+        plane = self._plane
         fill = len(self._waiting) / plane.queue_samples
         weight = plane.admit(fill) if fill < 1.0 else 0.0
         if not weight:

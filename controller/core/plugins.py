@@ -90,7 +90,7 @@ class LearningPolicy(Protocol[O, A]):
     def sample(self, steps: Sequence[Step[O, A]], /) -> Sequence[Sequence[float]]:
         """The rows, less the weight column, for `steps[0]`; none if what was applied is no action of the policy.
 
-        The steps are of consecutive slots. Learn from what their `after` says was applied.
+        The steps are of consecutive slots, in a list that is reused. Learn from what their `after` says was applied.
         """
 
     def load(self, weights: Arrays, /) -> None:

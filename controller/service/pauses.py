@@ -2,7 +2,6 @@
 
 import gc
 import sys
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -15,8 +14,8 @@ YOUNG_OBJECTS = 4000
 FEW_UNITS = 64
 # Young objects are then collected after this much of the slot path's work, so they are never many.
 WORK_SECONDS = 0.002
-# A new cell's objects grow until its pending slots and queues are full. For this long, growth is not taken for garbage.
-FILLING_SECONDS = 60.0
+# A new cell's objects grow until its pending slots and queues are full: by up to this many for a slice or service.
+BLOCKS_A_UNIT = 500
 NEVER = 2**30
 
 # The interpreter's own settings, once for each running service.
@@ -27,9 +26,8 @@ class Pauses:
     def __init__(self) -> None:
         self._most_units = FEW_UNITS
         self._worked_seconds = 0.0
-        # The allocator's blocks that are known to be needed; 0 while Python keeps its own schedule.
+        # The allocator's blocks that may be needed; 0 while Python keeps its own schedule.
         self._needed_blocks = 0
-        self._filled_at = 0.0
 
     @contextmanager
     def shortened(self) -> Iterator[None]:
@@ -53,8 +51,8 @@ class Pauses:
     def expect(self, units: int) -> None:
         """Before a cell is built: the slices and services that the service will then have."""
         if units > self._most_units and _untuned:
-            self._most_units, self._needed_blocks = units, sys.getallocatedblocks()
-            self._filled_at = time.monotonic() + FILLING_SECONDS
+            known = self._needed_blocks or sys.getallocatedblocks() + BLOCKS_A_UNIT * FEW_UNITS
+            self._most_units, self._needed_blocks = units, known + BLOCKS_A_UNIT * (units - self._most_units)
             gc.set_threshold(YOUNG_OBJECTS // 2, 0, NEVER)
 
     def worked(self, seconds: float) -> None:
@@ -66,8 +64,6 @@ class Pauses:
 
     def collect_if_needed(self) -> None:
         """A full collection walks every cell, so it waits until garbage may be half of the memory."""
-        if time.monotonic() < self._filled_at:
-            self._needed_blocks = sys.getallocatedblocks()
-        elif self._needed_blocks and sys.getallocatedblocks() > 2 * self._needed_blocks:
+        if self._needed_blocks and sys.getallocatedblocks() > 2 * self._needed_blocks:
             gc.collect()
-            self._needed_blocks = sys.getallocatedblocks()
+            self._needed_blocks = max(self._needed_blocks, sys.getallocatedblocks())

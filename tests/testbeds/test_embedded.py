@@ -51,9 +51,7 @@ def test_it_decides_as_the_core_does_and_a_bad_report_names_its_field(scenario, 
     assert sum(record.HasField("report") for record in read_log(tmp_path)) == 50 * log_megabytes
 
 
-@pytest.mark.parametrize("filled", [True, False])
-def test_no_collection_walks_a_large_cell_and_garbage_is_freed_once_it_has_filled(tmp_path, monkeypatch, filled):
-    monkeypatch.setattr("slotwise.controller.service.pauses.FILLING_SECONDS", 0 if filled else 600)
+def test_no_collection_walks_a_large_cell_and_garbage_is_freed_once_it_is_much(tmp_path):
     slices = [{"name": str(index), "deadline_slots": 10_000} for index in range(256)]
     spec = SlicingSpec(cell_id="large", blocks=256, block_bytes=1, slices=slices, control_delay_slots=64)
     walked = []
@@ -70,13 +68,13 @@ def test_no_collection_walks_a_large_cell_and_garbage_is_freed_once_it_has_fille
         gc.callbacks.remove(count)
         assert max(walked) < len(gc.get_objects()) / 3
 
-        garbage = {str(number) for number in range(2 * sys.getallocatedblocks())}
+        garbage = {str(number) for number in range(3 * sys.getallocatedblocks())}
         freed, cycle = weakref.ref(garbage), [garbage]
         cycle.append(cycle)
         gc.collect(1)
         del garbage, cycle
         controller.idle(1.0)
-        assert (freed() is None) == filled
+        assert freed() is None
 
 
 def test_a_cell_that_expired_while_the_testbed_was_silent_is_opened_again(tmp_path):

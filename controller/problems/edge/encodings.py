@@ -40,7 +40,7 @@ class Absolute:
     def transitions(self, steps: Sequence[Step[EdgeObservation, EdgeAllocation]]) -> list[Transition]:
         step = steps[0]
         actions = self._actions(step.before, step.after.granted).clip(-1, 1)
-        outcomes = self._problem.outcomes(step.before, step.after)[:, None]
+        outcomes = np.array(self._problem.outcomes(step.after))[:, None]
         columns = [part.tolist() for part in (step.memo, actions, outcomes, self.features(step.after, 0).rows)]
         return [Transition(unit, *row) for unit, row in enumerate(zip(*columns))]
 

@@ -12,6 +12,7 @@ HOUR_SECONDS: Final = 3600.0
 LONGEST_CYCLE_SLOTS: Final = 300
 # Shorter lags are left out, since the level follows those.
 SHORTEST_LAG: Final = 3
+LEAST_CORRELATION: Final = np.array(1e-4, np.float32)
 # The scale of a logistic distribution whose mean absolute deviation is 1.
 LOGISTIC_SCALE: Final = 1 / math.log(4)
 
@@ -161,7 +162,7 @@ class Cycles:
     def __init__(self, series: int, delay_slots: int, settings: ForecastSettings) -> None:
         self._ahead = delay_slots + 1
         self._length = LONGEST_CYCLE_SLOTS + self._ahead + SHORTEST_LAG
-        self._decay = np.float32(1 - 1 / max(settings.cycle_slots, 1.0))
+        self._decay = np.array(1 - 1 / max(settings.cycle_slots, 1.0), np.float32)
         self._found = bool(settings.cycle_slots)
         # A ring that is written twice, so that the past is one slice of it, newest first.
         self._ring = np.zeros((series, 2 * self._length), np.float32)
@@ -184,10 +185,10 @@ class Cycles:
         past = self._ring[:, newest + SHORTEST_LAG : newest + self._length]
         self.correlation *= self._decay
         self.correlation += past[:, self._ahead :] * now
-        weights = np.maximum(self.correlation, 1e-4)
+        weights = np.maximum(self.correlation, LEAST_CORRELATION)
         weights *= weights
         weights *= weights
-        expected: list[float] = (np.vecdot(weights, past[:, : -self._ahead]) / weights.sum(axis=1)).tolist()
+        expected: list[float] = (np.vecdot(weights, past[:, : -self._ahead]) / np.add.reduce(weights, 1)).tolist()
         return expected
 
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any, Final
 
 from slotwise.controller.core.encoding import Space, Transition
+from slotwise.controller.core.lists import total
 from slotwise.controller.core.messages import Inputs, Proposal, Step
 from slotwise.controller.problems.edge.forecast import Estimate
 from slotwise.controller.problems.edge.node import TINY
@@ -66,11 +67,7 @@ class Headroom:
         after: EdgeObservation = steps[0].after
         chosen: list[float] = steps[0].memo[0]
         wanted: list[float] = steps[0].memo[1]
-        outcomes, rows, next_rows = (
-            self._problem.outcomes(before, after).tolist(),
-            self._rows(before),
-            self._rows(after),
-        )
+        outcomes, rows, next_rows = (self._problem.outcomes(after), self._rows(before), self._rows(after))
         transitions = []
         for service, outcome in enumerate(outcomes):
             actions, hindsight = [], []
@@ -96,7 +93,7 @@ class Headroom:
     def _row(self, estimates: list[Estimate], cost: float) -> list[float]:
         row: list[float] = []
         # One resource's surprise often foretells another's.
-        surprise = 0.0 if self.known else sum([_squash(part.signs[0]) for part in estimates], 0.0) / 3
+        surprise = 0.0 if self.known else total([_squash(part.signs[0]) for part in estimates]) / 3
         for resource, part in enumerate(estimates):
             row += [1.0 if resource == 0 else 0.0, 1.0 if resource == 1 else 0.0, 1.0 if resource == 2 else 0.0, cost]
             size = math.log(part.level / self._capacity[resource] + 1e-4) / 4 + 1

@@ -5,6 +5,7 @@ from typing import Any, Final, TypeAlias
 
 import numpy as np
 
+from slotwise.controller.core.lists import total
 from slotwise.controller.core.messages import Floats
 from slotwise.controller.problems.edge.outcome import COLUMNS, DEMAND, FLOOR, GRANTED, NODE_BPS, USUAL
 from slotwise.controller.problems.edge.spec import Amounts, EdgeAllocation, EdgeSpec
@@ -29,9 +30,9 @@ class Node:
         self.least = self.shares(*self.least_amounts)
         self.smallest_usual: Shares = np.maximum(self.least, 1000 * TINY)
         self.floor_blocks = self.blocks_for(total(self.least_amounts[2]))
-        self._outcomes = np.zeros((len(spec.services), len(COLUMNS)), np.float32)
-        self._outcomes[:, FLOOR] = self.least
-        self._outcomes[:, NODE_BPS:] = [
+        self.blank_outcomes = np.zeros((len(spec.services), len(COLUMNS)), np.float32)
+        self.blank_outcomes[:, FLOOR] = self.least
+        self.blank_outcomes[:, NODE_BPS:] = [
             (spec.bandwidth_bps, 8 * part.packet_bytes, part.min_rate_bps, part.max_latency_seconds or 0, cost)
             for part, cost in zip(spec.services, spec.shortfall_costs)
         ]
@@ -60,7 +61,7 @@ class Node:
     def outcomes(self, granted: Shares, demand: Shares, usual: Shares) -> Floats:
         """[..., service, outcome columns]"""
         rows = np.empty((*granted.shape[:-1], len(COLUMNS)), np.float32)
-        rows[...] = self._outcomes
+        rows[...] = self.blank_outcomes
         rows[..., GRANTED], rows[..., DEMAND], rows[..., USUAL] = granted, demand, usual
         return rows
 
@@ -101,13 +102,6 @@ class Node:
                 asked, changed = max_min_fair(floors, _between(floors, asked + floors[len(asked) :], room), room), True
             columns[index] = asked
         return EdgeAllocation(columns[0], columns[1], columns[2]) if changed else allocation
-
-
-def total(amounts: list[float]) -> float:
-    result = 0.0
-    for amount in amounts:
-        result += amount
-    return result
 
 
 def covers(amounts: list[float], least: list[float]) -> bool:

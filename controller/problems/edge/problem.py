@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Final
 
 from slotwise.controller.core.columns import Columns
+from slotwise.controller.core.lists import total
 from slotwise.controller.core.messages import Arrays, Budget, Floats, Proposal
 from slotwise.controller.core.problem import Capacity
 from slotwise.controller.errors import ReportError
@@ -11,8 +12,8 @@ from slotwise.controller.problems.edge import outcome
 from slotwise.controller.problems.edge.forecast import Estimate, ForecastSettings
 from slotwise.controller.problems.edge.history import History
 from slotwise.controller.problems.edge.losses import Losses
-from slotwise.controller.problems.edge.node import Node, covers, max_min_fair, total
-from slotwise.controller.problems.edge.observation import EdgeObservation
+from slotwise.controller.problems.edge.node import Node, covers, max_min_fair
+from slotwise.controller.problems.edge.observation import MOST_NODES, EdgeObservation
 from slotwise.controller.problems.edge.slo import HOPELESS_SLOTS, SloSettings
 from slotwise.controller.problems.edge.spec import (
     BANDWIDTH,
@@ -28,6 +29,9 @@ from slotwise.controller.problems.edge.spec import (
 
 __all__ = ["Edge", "EdgeObservation"]
 
+GRANTED_AT: Final[int] = outcome.GRANTED.start
+DEMAND_AT: Final[int] = outcome.DEMAND.start
+USUAL_AT: Final[int] = outcome.USUAL.start
 RECOMMENDED: Final = ("recommended_cpu_cores", "recommended_memory_bytes")
 
 
@@ -62,6 +66,8 @@ class Edge:
         lengths |= {"latency_seconds": count * has_slo} | dict.fromkeys(RECOMMENDED, count * (not self._known))
         self._columns = Columns(lengths, optional=RECOMMENDED)
         self._losses = Losses(spec, by_formula)
+        self._capacity = [float(amount) for amount in spec.capacity]
+        self._blank_outcomes: list[list[float]] = node.blank_outcomes.tolist()
         self._latest: EdgeObservation | None = None
         self._asked = EdgeAllocation([0.0] * count, [0.0] * count, [0.0] * count)
 
@@ -146,11 +152,15 @@ class Edge:
         twin = EdgeTwin(self, self._losses.copy())
         return twin, twin
 
-    def outcomes(self, before: EdgeObservation, after: EdgeObservation) -> Floats:
-        """[service, outcome columns] for the slot that was decided on `before` and reported in `after`."""
-        demand, usual = [part.demand for part in after.estimates], [part.usual for part in after.estimates]
-        shares = after.shares(after.applied + demand + usual).reshape(3, -1, 3)
-        return self.node.outcomes(shares[0], shares[1], shares[2])
+    def outcomes(self, after: EdgeObservation) -> list[list[float]]:
+        """[service][outcome column] for the slot that was reported in `after`."""
+        rows, capacity = [row[:] for row in self._blank_outcomes], self._capacity
+        for index, part in enumerate(after.estimates):
+            row, resource = rows[index // 3], index % 3
+            row[GRANTED_AT + resource] = min(after.applied[index] / capacity[resource], MOST_NODES)
+            row[DEMAND_AT + resource] = min(part.demand / capacity[resource], MOST_NODES)
+            row[USUAL_AT + resource] = min(part.usual / capacity[resource], MOST_NODES)
+        return rows
 
     def formula(self, outcomes: Floats) -> Floats:
         return outcome.formula(outcomes)

@@ -16,7 +16,7 @@ from slotwise.controller.problems.quota.traffic import ewma_rate
 FEATURES: Final = 14
 # An action of 1 multiplies a slice's weights by e to this power.
 REACH: Final = 3.0
-LEVELS: Sequence[float] = (-1.0, -0.5, -0.2, 0.0, 0.2, 0.5, 1.0)
+LEVELS: Final[tuple[float, ...]] = (-1.0, -0.5, -0.2, 0.0, 0.2, 0.5, 1.0)
 # A bid follows the actions with this time constant. Two SLAs that took turns at being given up would both be missed.
 BID_SECONDS: Final = 5.0
 # For counterfactual training: the logarithm of the quota over the need, as applied and at the rule's own bid.

@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+from slotwise.controller.core.lists import as_list, total
 from slotwise.controller.problems.quota.spec import ROUNDING, QuotaAllocation, QuotaSpec
 
 
@@ -17,11 +18,12 @@ class Limits:
         """The same object if it is feasible, else the nearest that is. `room` is what the minimums may add up to."""
         # A plug-in may answer in other sequences than lists.
         given: Any = allocation
-        columns = list(given.min_share), list(given.max_share), list(given.dedicated_share)
+        columns = as_list(given.min_share), as_list(given.max_share), as_list(given.dedicated_share)
         least = fit(_within(columns[0], self.floors, self.ceilings), self.floors, room)
         most = _within(columns[1], least, self.ceilings)
         dedicated = _within(columns[2], self.dedicated, least)
-        return allocation if (least, most, dedicated) == columns else QuotaAllocation(least, most, dedicated)
+        same = least is columns[0] and most is columns[1] and dedicated is columns[2]
+        return allocation if same else QuotaAllocation(least, most, dedicated)
 
     def step(self, before: QuotaAllocation, wanted: QuotaAllocation, room: float) -> QuotaAllocation:
         """As far from one feasible allocation to another as a decision may go. A slice grows into what others left."""
@@ -37,17 +39,23 @@ class Limits:
 
 def fit(shares: list[float], floors: list[float], room: float) -> list[float]:
     """Shrinks what is above the floors, in proportion, until the shares add up to at most `room` or are the floors."""
-    total, fixed = sum(shares, 0.0), sum(floors, 0.0)
-    if total <= room + ROUNDING or total <= fixed:
+    asked, fixed = total(shares), total(floors)
+    if asked <= room + ROUNDING or asked <= fixed:
         return shares
-    kept = max(room - fixed, 0.0) / (total - fixed)
+    kept = max(room - fixed, 0.0) / (asked - fixed)
     return [floor + (share - floor) * kept for share, floor in zip(shares, floors)]
 
 
 def _within(values: list[Any], lows: list[float], highs: list[float]) -> list[float]:
+    """The same list if nothing has to change."""
     if len(values) != len(lows):
         raise ValueError(f"an allocation needs {len(lows)} values in each column; got {len(values)}")
-    shares = [float(value) for value in values]
-    if any(math.isnan(share) for share in shares):
-        raise ValueError("an allocation has a share that is not a number")
-    return [min(max(share, low), high) for share, low, high in zip(shares, lows, highs)]
+    shares = values
+    for index, value in enumerate(values):
+        share = float(value)
+        if not lows[index] <= share <= highs[index]:
+            if math.isnan(share):
+                raise ValueError("an allocation has a share that is not a number")
+            shares = values[:] if shares is values else shares
+            shares[index] = min(max(share, lows[index]), highs[index])
+    return shares

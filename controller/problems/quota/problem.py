@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Final, get_args
 import numpy as np
 
 from slotwise.controller.core.columns import Columns
+from slotwise.controller.core.lists import as_list, total
 from slotwise.controller.core.messages import Arrays, Budget, Floats, Proposal
 from slotwise.controller.core.problem import Capacity
 from slotwise.controller.errors import ReportError
@@ -48,11 +49,12 @@ class QuotaProblem:
         self._blocks: int = spec.blocks
         # Callers round shares to whole blocks, or to whole percents.
         self.resolution: float = max(1 / spec.blocks, 0.01)
-        floor_blocks = math.ceil(sum(self.limits.floors, 0.0) * spec.blocks - 1e-6)
+        floor_blocks = math.ceil(total(self.limits.floors) * spec.blocks - 1e-6)
         self.capacity = Capacity(spec.blocks, floor_blocks, spec.link_bps / 8 * spec.slot_seconds / spec.blocks)
         self._divider = Divider(self.limits.floors, self.limits.ceilings)
         reported, count = {*REQUIRED_COLUMNS, *spec.reports}, len(spec.slices)
         self._columns = Columns({name: count * (name in reported) for name in _all_columns()})
+        self._greatest = [(name, greatest) for name, greatest in GREATEST.items() if name in reported]
         directions = [False, True] if "uplink_served_bytes" in reported else [False]
         self._traffic = [[Traffic(spec, part, uplink) for part in spec.slices] for uplink in directions]
         self.needs = [
@@ -70,8 +72,9 @@ class QuotaProblem:
 
     def check(self, report: QuotaReport) -> QuotaReport:
         report = self._columns.check(report)
-        for name, greatest in GREATEST.items():
-            for index, value in enumerate(getattr(report, name)):
+        for name, greatest in self._greatest:
+            values: list[float] = as_list(getattr(report, name))
+            for index, value in enumerate(values):
                 if value > greatest:
                     raise ReportError(f"{name}[{index}]", f"must be from 0 to {greatest:.0f}; got {value:g}")
         return report
@@ -134,7 +137,9 @@ class QuotaProblem:
             learning_blocks = max(min(learning_blocks + taken, self._free_blocks(limits.floors)), learning_blocks)
             room = 1 - learning_blocks / self._blocks
             wanted.min_share = fit(fit(wanted.min_share, needed, room), limits.floors, room)
-        before = self.guard(self._decided or observation.applied, budget.reserved)
+        before = self._decided
+        if before is None or budget.reserved:
+            before = self.guard(before or observation.applied, budget.reserved)
         self._decided = decided = limits.step(before, wanted, room)
         return decided, min(learning_blocks, max(self._free_blocks(decided.min_share), budget.reserved))
 
@@ -222,18 +227,18 @@ class QuotaProblem:
         for claim, kept, share in zip(self._claims, self._kept, safe):
             if kept and not claim.idle and self._decided is not None:
                 shares[claim.index] = max(shares[claim.index], min(share, self._decided.min_share[claim.index]))
-        free = 1 - sum(shares, 0.0)
+        free = 1 - total(shares)
         for claim, kept, share in zip(self._claims, self._kept, safe):
             lacking = share - min(shares[claim.index] + free, self.limits.ceilings[claim.index])
             missing.append(0.0 if kept or claim.idle else max(float(math.ceil(lacking * self._blocks)), 0.0))
         return missing
 
     def _free_blocks(self, shares: list[float]) -> int:
-        return max(int((1 + 2 * ROUNDING - sum(shares, 0.0)) * self._blocks), 0)
+        return max(int((1 + 2 * ROUNDING - total(shares)) * self._blocks), 0)
 
 
 def _shares(values: Any) -> list[float]:
-    return [min(float(value), 1.0) for value in values]
+    return [min(float(value), 1.0) for value in as_list(values)]
 
 
 def _all_columns() -> list[str]:

@@ -3,6 +3,7 @@
 import math
 from typing import Final
 
+from slotwise.controller.core.lists import total
 from slotwise.controller.problems.quota.limits import fit
 from slotwise.controller.problems.quota.need import LEAST_SHARE, Need, miss_chance
 
@@ -10,10 +11,10 @@ from slotwise.controller.problems.quota.need import LEAST_SHARE, Need, miss_chan
 RISK: Final = 0.005
 # An SLA that is being kept counts for this much more, so that two do not take turns at being given up.
 LOYALTY: Final = 1.2
-# The price of quota, in weight for the whole cell, is searched between e to these powers.
+# The logarithm of the price of quota, in weight for the whole cell, is one of so many steps up from the least.
 LEAST_LOG_PRICE: Final = -200.0
-GREATEST_LOG_PRICE: Final = 200.0
-PRICE_STEPS: Final = 18
+PRICE_STEPS: Final = 262_144
+PRICE_STEP: Final = 400 / 262_144
 # How many more SLAs are tried for giving up, beyond those whose needs do not fit.
 TRIES: Final = 2
 # An SLA that is given up comes before what the kept ones have beyond this chance of a miss.
@@ -69,13 +70,35 @@ class Division:
         self.loss = self.at_risk = 0.0
 
 
+class SliceClaims:
+    """A slice asks for the most that any of its kept SLAs does."""
+
+    def __init__(self, floor: float, ceiling: float) -> None:
+        self._floor, self._ceiling = floor, ceiling
+        self.kept: list[Claim] = []
+        # At the latest price: what it asks for, and how fast that falls with the logarithm of the price.
+        self.share = self.slope = 0.0
+
+    def ask(self, log_price: float) -> None:
+        self.share, self.slope = self._floor, 0.0
+        for claim in self.kept:
+            share = min(claim.share_at(log_price), self._ceiling)
+            if share > self.share:
+                is_free = claim.least < share < self._ceiling and share != claim.safe
+                self.share, self.slope = share, share / (claim.steepness + 1) if is_free else 0.0
+
+
 class Divider:
     def __init__(self, floors: list[float], ceilings: list[float]) -> None:
         self._floors, self._ceilings = floors, ceilings
+        self._slices = [SliceClaims(floor, ceiling) for floor, ceiling in zip(floors, ceilings)]
+        self._step = PRICE_STEPS // 2
 
     def divide(self, claims: list[Claim], room: float) -> Division:
         """Whole SLAs are admitted by weight for each block, or by weight alone, whichever keeps more."""
-        admitted = self._admit(sorted(claims, key=_cost), room)
+        admitted = self._admit(claims, room)
+        if len(admitted) < len(claims):
+            admitted = self._admit(sorted(claims, key=_cost), room)
         best = self._fill(claims, admitted, room)
         if len(admitted) < len(claims):
             heaviest = self._admit(sorted(claims, key=_lightness), room)
@@ -97,7 +120,7 @@ class Divider:
 
     def _admit(self, claims: list[Claim], room: float) -> list[Claim]:
         shares, admitted = self._floors[:], []
-        room -= sum(shares, 0.0)
+        room -= total(shares)
         for claim in claims:
             more = max(claim.least - shares[claim.index], 0.0)
             if claim.least <= self._ceilings[claim.index] and (more <= room or not more):
@@ -108,26 +131,35 @@ class Divider:
 
     def _fill(self, claims: list[Claim], kept: list[Claim], room: float) -> Division:
         """The lowest price at which what the kept SLAs ask for fits."""
-        low, high = LEAST_LOG_PRICE, GREATEST_LOG_PRICE
-        for _ in range(PRICE_STEPS):
-            middle = (low + high) / 2
-            if sum(self._asked(kept, middle), 0.0) > room:
-                low = middle
-            else:
-                high = middle
-        division = Division(self._asked(kept, high), set(kept), high)
+        slices = self._slices
+        for each in slices:
+            each.kept.clear()
+        for claim in kept:
+            slices[claim.index].kept.append(claim)
+        log_price = LEAST_LOG_PRICE + self._lowest_step(room) * PRICE_STEP
+        for each in slices:
+            each.ask(log_price)
+        division = Division([each.share for each in slices], set(kept), log_price)
         for claim in claims:
             loss = claim.rank * claim.miss_chance(division.shares[claim.index])
             division.loss += loss
             division.at_risk += loss if claim in division.kept else 0.0
         return division
 
-    def _asked(self, kept: list[Claim], log_price: float) -> list[float]:
-        shares = self._floors[:]
-        for claim in kept:
-            index = claim.index
-            shares[index] = max(shares[index], min(claim.share_at(log_price), self._ceilings[index]))
-        return shares
+    def _lowest_step(self, room: float) -> int:
+        """Newton's method from the last answer, and bisection where that would leave the bracket."""
+        low, high, step = 0, PRICE_STEPS, min(self._step, PRICE_STEPS - 1)
+        while high - low > 1:
+            asked = slope = 0.0
+            for each in self._slices:
+                each.ask(LEAST_LOG_PRICE + step * PRICE_STEP)
+                asked += each.share
+                slope += each.slope
+            low, high = (step, high) if asked > room else (low, step)
+            guess = step + (asked - room) / (slope * PRICE_STEP) if slope else -1.0
+            step = min(max(int(guess), low + 1), high - 1) if low <= guess <= high else (low + high) // 2
+        self._step = high
+        return high
 
     def _give_rest(self, division: Division, claims: list[Claim], room: float) -> None:
         """What the kept SLAs can spare still shortens the queues of those given up. A heavy one gets half of it."""
@@ -136,14 +168,14 @@ class Divider:
             if claim in division.kept and not claim.idle:
                 enough = claim.least * math.pow(SPARING_RISK, -1 / claim.steepness) if claim.queues else 1.0
                 firm[claim.index] = max(firm[claim.index], min(shares[claim.index], enough))
-        rest = max(room - sum(firm, 0.0), 0.0)
-        for claim in sorted(claims, key=_lightness):
-            if claim.queues and claim not in division.kept and not claim.idle:
-                index = claim.index
-                more = min(rest * (HEAVY if claim.heavy else 1.0), self._ceilings[index] - firm[index])
-                firm[index] += more
-                shares[index] = max(shares[index], firm[index])
-                rest = 0.0 if claim.heavy else rest - more
+        rest = max(room - total(firm), 0.0)
+        waiting = [claim for claim in claims if claim.queues and claim not in division.kept and not claim.idle]
+        for claim in sorted(waiting, key=_lightness):
+            index = claim.index
+            more = min(rest * (HEAVY if claim.heavy else 1.0), self._ceilings[index] - firm[index])
+            firm[index] += more
+            shares[index] = max(shares[index], firm[index])
+            rest = 0.0 if claim.heavy else rest - more
         division.shares = fit(shares, firm, room)
 
 

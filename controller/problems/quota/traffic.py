@@ -3,6 +3,7 @@
 import math
 from typing import Final
 
+from slotwise.controller.core.lists import as_list
 from slotwise.controller.problems.quota.cqi import efficiency
 from slotwise.controller.problems.quota.sla import BYTES_PER_MBIT, LEFTOVER, Delivery
 from slotwise.controller.problems.quota.spec import QuotaReport, QuotaSlice, QuotaSpec
@@ -37,15 +38,17 @@ class Direction:
     """One direction's columns of a report. Those that the cell does not report are empty."""
 
     def __init__(self, report: QuotaReport, uplink: bool) -> None:
-        self.backlog = report.uplink_backlog_bytes if uplink else report.backlog_bytes
-        self.served = report.uplink_served_bytes if uplink else report.served_bytes
-        self.used = report.uplink_used_blocks if uplink else report.used_blocks
-        self.lost = report.uplink_lost_bytes if uplink else report.lost_bytes
-        self.late = report.uplink_late_ratio if uplink else report.late_ratio
-        self.latency = report.uplink_mean_latency_ms if uplink else report.mean_latency_ms
-        self.slowest = report.uplink_slowest_ue_mbps if uplink else report.slowest_ue_mbps
-        self.cqi, self.ues = report.cqi, report.ues
-        self.least, self.most = report.applied_min_share, report.applied_max_share
+        self.backlog: list[float] = as_list(report.uplink_backlog_bytes if uplink else report.backlog_bytes)
+        self.served: list[float] = as_list(report.uplink_served_bytes if uplink else report.served_bytes)
+        self.used: list[float] = as_list(report.uplink_used_blocks if uplink else report.used_blocks)
+        self.lost: list[float] = as_list(report.uplink_lost_bytes if uplink else report.lost_bytes)
+        self.late: list[float] = as_list(report.uplink_late_ratio if uplink else report.late_ratio)
+        self.latency: list[float] = as_list(report.uplink_mean_latency_ms if uplink else report.mean_latency_ms)
+        self.slowest: list[float] = as_list(report.uplink_slowest_ue_mbps if uplink else report.slowest_ue_mbps)
+        self.cqi: list[float] = as_list(report.cqi)
+        self.ues: list[float] = as_list(report.ues)
+        self.least: list[float] = as_list(report.applied_min_share)
+        self.most: list[float] = as_list(report.applied_max_share)
 
 
 class Traffic:

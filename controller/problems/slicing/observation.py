@@ -78,7 +78,7 @@ class SlicingObservation:
         self.slot = slot
         # False while served bytes don't follow the blocks, so that nothing can be learned from them.
         self.credible = credible
-        self.features: dict[str, Any] = {}
+        self.features: Any = None
         self.slices = slices
         self.qos_lost = qos_lost
         self.qos_offered = qos_offered

@@ -11,6 +11,7 @@ import numpy as np
 from mypy_extensions import mypyc_attr
 
 from slotwise.controller.core.columns import Columns
+from slotwise.controller.core.lists import as_list, count, total
 from slotwise.controller.core.messages import Arrays, Budget, Floats, Proposal
 from slotwise.controller.core.problem import Capacity
 from slotwise.controller.errors import ReportError
@@ -50,20 +51,24 @@ class Slicing:
         self.spec = spec
         self.settings = settings = settings or SlicingSettings()
         self.units = [part.name for part in spec.slices]
-        self.blocks = spec.blocks
-        self.block_bytes = spec.block_bytes
+        self.blocks: int = spec.blocks
+        self.block_bytes: float = spec.block_bytes
         self._terms = [Requirement(part, spec.block_bytes) for part in spec.slices]
         self.scheduler = Scheduler(spec, self._terms, settings)
         self.floor_blocks = sum(self.scheduler.floors)
         self.capacity = Capacity(spec.blocks, self.floor_blocks, spec.block_bytes)
         weights = self.scheduler.weights
-        total = sum(weights, 0.0)
         self._observers = [
-            SliceObserver(terms, spec, weight / total, settings) for terms, weight in zip(self._terms, weights)
+            SliceObserver(terms, spec, weight / total(weights), settings) for terms, weight in zip(self._terms, weights)
         ]
-        self._optional = spec.reports_loss, spec.reports_latency, spec.reports_latency_range, spec.reports_block_bytes
+        self._optional: tuple[bool, bool, bool, bool] = (
+            spec.reports_loss,
+            spec.reports_latency,
+            spec.reports_latency_range,
+            spec.reports_block_bytes,
+        )
         self._columns = _columns(len(spec.slices), *self._optional)
-        self._delay = spec.control_delay_slots
+        self._delay: int = spec.control_delay_slots
         self._modulus: int = spec.slot_modulus or 2**64
         self._slot = -1
         # The distance between the last two reports.
@@ -79,7 +84,7 @@ class Slicing:
         report: SlicingReport = self._columns.check(given)
         if not 0 <= report.learning_blocks <= self.blocks:
             raise ReportError("learning_blocks", f"must be from 0 to {self.blocks}; got {report.learning_blocks}")
-        if (used := sum(report.applied_blocks) + report.learning_blocks) > self.blocks:
+        if (used := count(as_list(report.applied_blocks)) + report.learning_blocks) > self.blocks:
             raise ReportError("applied_blocks", f"with learning_blocks they come to {used}; the cell has {self.blocks}")
         return report
 
@@ -115,9 +120,11 @@ class Slicing:
 
     def _read(self, report: SlicingReport, slots: int) -> list[SliceState]:
         size, slices = self.block_bytes, []
-        applied, backlog, served = report.applied_blocks, report.backlog_bytes, report.served_bytes
-        lost, latency, carried = report.lost_bytes, report.mean_latency_slots, report.block_bytes
         has_lost, has_latency, has_range, has_carried = self._optional
+        applied: list[int] = as_list(report.applied_blocks)
+        backlog: list[float] = as_list(report.backlog_bytes)
+        served: list[float] = as_list(report.served_bytes)
+        lost, latency, carried = report.lost_bytes, report.mean_latency_slots, report.block_bytes
         for index, observer in enumerate(self._observers):
             if slots > 1:
                 observer.skip(slots - 1, applied[index])
@@ -224,7 +231,7 @@ class Slicing:
         for index, blocks in enumerate(given):
             need: float = needed[index]
             surplus.append(max(blocks - math.ceil(max(need, float(floors[index]))), 0) if need < blocks else 0)
-        taken = sum(surplus)
+        taken = count(surplus)
         wanted = budget.take(taken)
         if taken > wanted:
             surplus, taken = apportion(wanted, surplus), wanted
@@ -300,17 +307,17 @@ def greedy(blocks: int, floors: Blocks, expiring: Blocks, pressed: Blocks, most:
 
 
 @lru_cache(maxsize=64)
-def _columns(count: int, loss: bool, latency: bool, latency_range: bool, block_bytes: bool) -> Columns:
+def _columns(slices: int, loss: bool, latency: bool, latency_range: bool, block_bytes: bool) -> Columns:
     """Cells of one shape share it, which keeps it in the processor's cache when there are thousands."""
     lengths = {
-        "applied_blocks": count,
-        "backlog_bytes": count,
-        "served_bytes": count,
-        "lost_bytes": count * loss,
-        "mean_latency_slots": count * latency,
-        "min_latency_slots": count * latency_range,
-        "max_latency_slots": count * latency_range,
-        "block_bytes": count * block_bytes,
+        "applied_blocks": slices,
+        "backlog_bytes": slices,
+        "served_bytes": slices,
+        "lost_bytes": slices * loss,
+        "mean_latency_slots": slices * latency,
+        "min_latency_slots": slices * latency_range,
+        "max_latency_slots": slices * latency_range,
+        "block_bytes": slices * block_bytes,
     }
     return Columns(lengths, whole="applied_blocks")
 

@@ -5,9 +5,9 @@ takes blocks while its chance of a loss, times its worth, is above the price: so
 """
 
 import math
-from collections.abc import Sequence
-from typing import Final
+from typing import Any, Final
 
+from slotwise.controller.core.lists import count, total
 from slotwise.controller.problems.slicing.link import Requirement
 from slotwise.controller.problems.slicing.observation import SliceState, SlicingObservation
 from slotwise.controller.problems.slicing.settings import SlicingSettings
@@ -98,7 +98,7 @@ class Scheduler:
         for index, state in enumerate(observation.slices):
             if state.owed > least[index]:
                 if least is self.floors:
-                    least, blocks = least[:], blocks - sum(least)
+                    least, blocks = least[:], blocks - count(least)
                 more = min(state.owed - least[index], blocks)
                 least[index] += more
                 blocks -= more
@@ -106,7 +106,7 @@ class Scheduler:
 
     def spread(self, observation: SlicingObservation, needed: list[int], blocks: int) -> list[int]:
         """Hand out what is left: mostly as a hedge for tight deadlines, otherwise where arrivals are expected."""
-        left = blocks - sum(needed)
+        left = blocks - count(needed)
         if not left:
             return needed
         shares = [
@@ -118,37 +118,38 @@ class Scheduler:
 
 def divide(claims: list[Claim], floors: list[int], blocks: int, slot: int) -> list[int]:
     """What the claims get at the lowest price at which they fit."""
-    high, total = 0.0, 0
+    high, asked = 0.0, 0
     for claim, floor in zip(claims, floors):
         claim.floor = float(floor)
-        high = max(high, claim.worth, claim.waiting_worth)
-        total += claim.blocks_at(0.0)
-    if total <= blocks:
+        high = max(high, max(claim.worth, claim.waiting_worth))
+        asked += claim.blocks_at(0.0)
+    if asked <= blocks:
         return [claim.blocks_at(0.0) for claim in claims]
     low, lowest = 0.0, high * PRICE_RANGE
     for _ in range(HALVINGS):
-        price, total = math.sqrt(high * max(low, lowest)), 0
+        price, asked = math.sqrt(high * max(low, lowest)), 0
         for claim in claims:
-            total += claim.blocks_at(price)
-        if total == blocks:
+            asked += claim.blocks_at(price)
+        if asked == blocks:
             return [claim.blocks_at(price) for claim in claims]
-        low, high = (price, high) if total > blocks else (low, price)
+        low, high = (price, high) if asked > blocks else (low, price)
     # The claims between the two prices are tied.
     sure = [claim.blocks_at(high) for claim in claims]
     tied = [float(claim.blocks_at(low) - given) for claim, given in zip(claims, sure)]
-    return [given + more for given, more in zip(sure, apportion(blocks - sum(sure), tied, _turn(slot)))]
+    return [given + more for given, more in zip(sure, apportion(blocks - count(sure), tied, _turn(slot)))]
 
 
 def _turn(slot: int) -> float:
     return 0.001 + 0.998 * ((slot & 0xFFFF) * GOLDEN % 1.0)
 
 
-def apportion(blocks: int, shares: Sequence[float], rounding: float = 0.5) -> list[int]:
+def apportion(blocks: int, shares: list[Any], rounding: float = 0.5) -> list[int]:
     """Divide whole blocks in proportion to shares, of which at least one is above 0."""
-    scale = blocks / sum(shares, 0.0)
+    amounts: list[float] = shares
+    scale = blocks / total(amounts)
     parts: list[int] = []
     given, running = 0, 0.0
-    for share in shares:
+    for share in amounts:
         running += share
         upto = int(running * scale + rounding)
         parts.append(upto - given)
