@@ -31,6 +31,7 @@ class Dqn:
         rewards = tensor(batches.reward[..., None]) * settings.reward_scale
         weights = tensor(batches.weight[..., None]) / batches.weight.shape[1]
         for state, action, reward, next_state, weight in zip(states, actions, rewards, next_states, weights):
+            batches.give_way()
             next_action = self.q(next_state).argmax(1, keepdim=True)
             td_target = reward.add(self.target(next_state).gather(1, next_action), alpha=settings.gamma)
             q_values = self.q(state)

@@ -61,6 +61,7 @@ class Sac:
         rewards = batches.reward[..., None] * np.float32(settings.reward_scale)
         weights = batches.weight[..., None] / np.float32(rows)
         for states, noise, action, td_target, weight in zip(both, noises, batches.action, rewards, weights):
+            batches.give_way()
             alpha, sampled = math.exp(self.log_alpha), self._sample(states, noise)
             if settings.gamma:
                 next_q = self._q(self.targets, states[rows:], sampled.action[rows:])

@@ -76,3 +76,5 @@ class Batches:
     reward: Floats
     # Scores outcomes that did not happen. None where the reward can only label real ones.
     score: Scorer | None
+    # For a trainer to call between updates. It lets a waiting slot path have the core.
+    give_way: Callable[[], None] = lambda: None

@@ -1,6 +1,7 @@
 """A learner for many policies, behind gRPC. Training and calls take turns on one event loop, so nothing is locked."""
 
 import asyncio
+import os
 import time
 from collections.abc import Callable
 
@@ -23,6 +24,8 @@ EXPIRY_SECONDS = 120.0
 # Training yields to calls after this long.
 TRAINING_SECONDS = 0.02
 IDLE_SECONDS = 0.05
+# Whatever its priority, Linux may leave a running task the core until the next tick, which is several slots away.
+HOLD_SECONDS = 200e-6
 WEIGHT_BYTES_A_REPLY = 8_000_000
 
 
@@ -33,6 +36,8 @@ class Host:
         self.storage_fault = ""
         self._settings = settings
         self._beat = beat
+        # The service lowers the priority of a learner that shares its cores.
+        self._shares_cores, self._gave_way_at = os.nice(0) > 0, 0.0
 
     def faults(self) -> dict[str, str]:
         rewards = (policy.learner.reward.fault for policy in list(self.policies.values()))
@@ -123,9 +128,15 @@ class Host:
         if feed.wants_weights and has_room and learner.version > feed.version:
             news.weights = save(learner.weights().arrays)
 
+    def _give_way(self) -> None:
+        """A sleep, since a task that yields would forfeit its time slice, and starve on a busy machine."""
+        if self._shares_cores and time.monotonic() - self._gave_way_at > HOLD_SECONDS:
+            time.sleep(1e-6)
+            self._gave_way_at = time.monotonic()
+
     def _train_one(self, key: str) -> bool:
         policy = self.policies[key]
-        trained = policy.learner.train() is not None
+        trained = policy.learner.train(self._give_way) is not None
         policy.note_progress()
         now = time.monotonic()
         expired = now - policy.fed_at > EXPIRY_SECONDS

@@ -1,6 +1,8 @@
 """The learning loop of one policy: samples, reward, replay, updates, weights. It owns no thread or file."""
 
 import math
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -60,7 +62,7 @@ class Learner:
             owed = self._owed_updates + len(rows) / self.trainer.rows_per_update
             self._owed_updates = min(owed, MOST_OWED_UPDATES)
 
-    def train(self) -> Weights | None:
+    def train(self, give_way: Callable[[], None] = lambda: None) -> Weights | None:
         """Make a round of the updates that are due. Returns the new weights, or None if there are none.
 
         Raises SlotwiseError if training keeps diverging.
@@ -78,10 +80,11 @@ class Learner:
         else:
             self._owed_updates -= count
             rows, rewards = self.replay.draw(self._rng, (count, trainer.batch_rows))
+        give_way()
         score = self._scorer()
         if score is not None:
             rewards = score(self.layout.outcomes(rows, with_context=True)).sum(axis=-1)
-        loss = trainer.update(self.layout.batches(rows, rewards, score))
+        loss = trainer.update(replace(self.layout.batches(rows, rewards, score), give_way=give_way))
         arrays = trainer.weights()
         if not (math.isfinite(loss) and all(np.isfinite(array).all() for array in arrays.values())):
             self.divergences += 1
