@@ -77,6 +77,8 @@ class Cell:
         self.plane = plane
         self.learning = policy if isinstance(policy, LearningPolicy) else None
         self.mode = Mode.ONLINE
+        # False while it is other cells' turn to feed a shared policy.
+        self.samples = True
         self.policy_version = 0
         self.experience = Experience(problem.capacity, spec.sample_price_blocks, plane)
         self.safety = SafetyMonitor()
@@ -202,10 +204,10 @@ class Cell:
             if applied != decided:
                 self.overridden += 1
                 counts = credible and all(_near(a, b, self._resolution) for a, b in zip(applied, decided))
-            if credible and (answered.policy_leads or not self._practises):
-                self._add_step(answered, observation, counts and answered.decision.source is Source.POLICY)
-            elif not credible:
+            if not (credible and self.samples):
                 self.experience.interrupt()
+            elif answered.policy_leads or not self._practises:
+                self._add_step(answered, observation, counts and answered.decision.source is Source.POLICY)
         safety, leads, is_rule = self.safety, turn.policy_leads, getattr(self.policy, "is_rule", False)
         if is_rule or not leads:
             safety.note_rule(observation.qos_lost)

@@ -71,7 +71,7 @@ class Experience:
                 self._forward(sample)
 
     def interrupt(self) -> None:
-        self._steps = []
+        self._steps.clear()
 
     def pay(self, granted_blocks: int, applied_blocks: int, observation: Any) -> None:
         """Spend a slot's blocks on the oldest samples. Those that find nothing to carry are gone, as on a real link."""

@@ -135,6 +135,7 @@ class LearnerLink:
         if not policy.joined:
             self._cells.drop_if_unused(policy)
             return self._join(policy) if policy.members and now - policy.failed_at >= REJOIN_SECONDS else None
+        policy.take_turns(now)
         parts, policy.leftover = [policy.leftover], b""
         due, size, described = False, 0, []
         for served in policy.members[:]:

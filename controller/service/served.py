@@ -1,5 +1,6 @@
 """A cell in the service, and the policy that it learns, perhaps with others."""
 
+import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -18,6 +19,11 @@ ERROR_CAUSES = {
     pb.ERROR_CODE_STALE_REPORT: "stale",
     pb.ERROR_CODE_INTERNAL: "internal",
 }
+# A second, for one policy. More would cost blocks and the learner's core, and teach it little. So beyond this its cells
+# take turns to send samples, each for so many reports.
+MOST_SAMPLED_SLOTS = 8000
+TURN_REPORTS = 1000
+COUNT_SECONDS = 1.0
 
 
 @dataclass
@@ -58,6 +64,18 @@ class SharedPolicy:
     figures: dict[str, float] = field(default_factory=dict)
     # Those of the learner's first answer, which count what was done before this service had the policy.
     first_figures: dict[str, float] = field(default_factory=dict)
+    # Its cells' reports, as last counted.
+    reports: int = 0
+    counted_at: float = field(default_factory=time.monotonic)
+
+    def take_turns(self, now: float) -> None:
+        """Chooses the cells that send samples."""
+        if (seconds := now - self.counted_at) < COUNT_SECONDS:
+            return
+        before, self.reports, self.counted_at = self.reports, sum(each.reports for each in self.members), now
+        parts = max(min(math.ceil((self.reports - before) / seconds / MOST_SAMPLED_SLOTS), len(self.members)), 1)
+        for place, served in enumerate(self.members):
+            served.cell.samples = (place + served.reports // TURN_REPORTS) % parts == 0
 
     def counted(self, name: str) -> float:
         return max(self.figures.get(name, 0) - self.first_figures.get(name, 0), 0)

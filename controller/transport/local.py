@@ -20,6 +20,8 @@ CODES = {code.value[0]: code for code in StatusCode}
 READ_BYTES = 2**16
 # select() takes no descriptor from here on.
 FD_SETSIZE = 1024
+# After sending, the caller polls this long before it sleeps. Waking a core takes about as long as a decision.
+POLL_SECONDS = 100e-6
 
 
 class LocalCallSocket:
@@ -31,6 +33,7 @@ class LocalCallSocket:
         self._socket = socket.socket(socket.AF_UNIX)
         self._unsent = memoryview(b"")
         self._received = bytearray()
+        self._polls_until = 0.0
         try:
             self._socket.setblocking(False)
             self._socket.connect(path)
@@ -44,6 +47,7 @@ class LocalCallSocket:
         frame = HEADER.pack(len(message), 0) + message
         self._unsent = memoryview(b"".join((self._unsent, frame)) if self._unsent else frame)
         self._flush()
+        self._polls_until = time.monotonic() + POLL_SECONDS
 
     def receive(self, due: float) -> bytes | None:
         """The next response; None if it has not come by then."""
@@ -57,7 +61,11 @@ class LocalCallSocket:
                     if status:
                         raise RefusedError(CODES.get(status, StatusCode.UNKNOWN), message.decode(errors="replace"))
                     return message
-            if not self._ready(max(due - time.monotonic(), 0)):
+            now = time.monotonic()
+            if now < min(self._polls_until, due):
+                if not self._ready(0):
+                    continue
+            elif not self._ready(max(due - now, 0)):
                 return None
             if self._unsent:
                 self._flush()

@@ -27,22 +27,24 @@ class Codec:
         self.spec, self.report, self.allocation = spec, report, _ = kind.spec, kind.report, kind.allocation
         self.unit, self.units = spec.unit, f"{spec.unit}s"
         self.problem = spec.problem
-        self.report_columns = _columns(pb.Report, spec.problem)
-        self.allocation_columns = _columns(pb.Decision, spec.problem)
+        columns = _columns(pb.Report, spec.problem)
+        self.report_columns = _names(columns)
+        self.allocation_columns = _names(_columns(pb.Decision, spec.problem))
         self._body = attrgetter(spec.problem)
         arguments = [field.name for field in fields(report)]
         self._learning_blocks_at = arguments.index("learning_blocks")
-        self._read_columns = attrgetter(*[name for name in arguments if name in self.report_columns])
+        self._places: dict[Any, int] = {column: arguments.index(column.name) for column in columns}
+        self._no_arguments: list[Any] = [()] * (len(columns) + 2)
 
     def read_report(self, message: pb.Report) -> Report:
-        columns: tuple[Any, ...] = self._read_columns(self._body(message))
+        columns: list[Any] = self._body(message).ListFields()
         # proto3 can't tell an empty column from a missing one. The problem's own check names either.
-        if not any(columns):
+        if not columns:
             raise ReportError(self.problem, f"is missing or empty, and this cell's problem is {self.problem}")
-        arguments = [message.slot]
+        arguments = self._no_arguments[:]
+        arguments[0], arguments[self._learning_blocks_at] = message.slot, message.learning_blocks
         for column in columns:
-            arguments.append(column[:])
-        arguments.insert(self._learning_blocks_at, message.learning_blocks)
+            arguments[self._places[column[0]]] = column[1][:]
         report = self.report(*arguments)
         if features := message.features:
             report.features = {name: given.values[:] for name, given in features.items()}
@@ -91,9 +93,13 @@ class Codec:
             getattr(body, name).extend(getattr(allocation, name) if self.allocation else allocation)
 
 
-def _columns(message: Any, problem: str) -> list[str]:
+def _columns(message: Any, problem: str) -> list[Any]:
+    return list(message.DESCRIPTOR.fields_by_name[problem].message_type.fields)
+
+
+def _names(columns: list[Any]) -> list[str]:
     """Interned, since Python looks such names up faster."""
-    return [sys.intern(field.name) for field in message.DESCRIPTOR.fields_by_name[problem].message_type.fields]
+    return [sys.intern(column.name) for column in columns]
 
 
 CODECS = {

@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+from itertools import product
 
 import numpy as np
 import pytest
@@ -15,7 +16,7 @@ from slotwise.controller.errors import ReportError
 from slotwise.controller.service.answers import Answers
 from slotwise.controller.service.cells import Cells
 from slotwise.controller.service.pauses import Pauses
-from slotwise.controller.service.served import CellRecord, ServedCell
+from slotwise.controller.service.served import MOST_SAMPLED_SLOTS, TURN_REPORTS, CellRecord, ServedCell, SharedPolicy
 from slotwise.controller.settings.service import ServiceSettings
 from slotwise.controller.transport.access import Caller
 from slotwise.controller.transport.wire import CODECS
@@ -105,7 +106,7 @@ def test_the_sample_is_built_after_the_reply():
 
 def test_a_gap_or_a_cells_end_frees_its_slots_a_few_at_a_time_and_all_of_them_in_the_end():
     def held():
-        return sum(type(each) is type(cell.turn.report) for each in gc.get_objects())
+        return sum(type(each) is type(cell.turn.observation) for each in gc.get_objects())
 
     cell = build_cell(marked_spec(control_delay_slots=64), ServiceSettings(policy="rule"))
     for slot in [*range(100), 1000]:
@@ -127,3 +128,18 @@ def test_cells_of_a_group_that_declare_different_features_learn_apart(tmp_path):
 
     first, second, third = asyncio.run(policies())
     assert first is second is not third
+
+
+@pytest.mark.parametrize(("load", "senders"), [(0.9, 6), (2.5, 2), (100, 1)])
+def test_the_cells_of_a_busy_policy_take_turns_to_send_samples(load, senders):
+    cells = {name: served(name, mode=Mode.ONLINE) for name in "abcdef"}
+    policy, sent = SharedPolicy("", "", list(cells.values()), counted_at=0), []
+    for turn in range(1, 7):
+        for cell in cells.values():
+            cell.reports = turn * TURN_REPORTS
+        policy.reports = sum(cell.reports for cell in cells.values()) - round(load * MOST_SAMPLED_SLOTS)
+        policy.take_turns(now=turn)
+        for cell, slot in product([each.cell for each in cells.values()], range(10 * turn, 10 * turn + 10)):
+            cell.decide(marked_report(slot, cell.last_decision.allocation if cell.last_decision else [7, 8]))
+        sent.append({name for name, cell in cells.items() if cell.cell.experience.collect()})
+    assert [len(names) for names in sent] == [senders] * 6 and set().union(*sent) == cells.keys()
