@@ -35,7 +35,8 @@ PERIOD_SECONDS, SLOT_SECONDS, WARM_UP_SECONDS, CYCLE_SECONDS = 0.1, 0.5, 60, 60
 WORK_SECONDS = 0.0004
 LEAST_CORES, MOST_CORES = 0.01, 1.0
 # The candidates that run, as multiples of the least limit, and of the least headroom, that the model allows.
-LIMITS, HEADROOMS = (0.8, 0.89, 1.0, 1.12, 1.26), (0.55, 0.75, 1.0, 1.35, 1.8)
+# It errs on the safe side, since it leaves out that each write refills the quota.
+LIMITS, HEADROOMS = (0.66, 0.73, 0.8, 0.87, 0.94, 1.02), (0.15, 0.3, 0.45, 0.6, 0.8, 1.05)
 SERVICE = f"""
 import hashlib, http.server, time
 class Handler(http.server.BaseHTTPRequestHandler):
@@ -55,15 +56,15 @@ server.handle_request()
 """
 
 
-def arrivals(seconds, seed):
-    """Poisson times, and each slot's rate. It goes round between 32 and 168 a second, times a level that jumps."""
-    rng, most = np.random.default_rng(seed), 168 * 1.3
+def arrivals(seconds, seed, swing):
+    """Poisson times, and each slot's rate. It swings about 100 a second, times a level that jumps."""
+    rng, most = np.random.default_rng(seed), (100 + swing) * 1.3
     jumps = np.cumsum(rng.exponential(10, seconds))
     times = np.sort(rng.uniform(0, seconds, rng.poisson(most * seconds)))
     levels = rng.uniform(0.7, 1.3, seconds + 1)
 
     def rate(at):
-        return (100 - 68 * np.cos(2 * np.pi * at / CYCLE_SECONDS)) * levels[np.searchsorted(jumps, at)]
+        return (100 - swing * np.cos(2 * np.pi * at / CYCLE_SECONDS)) * levels[np.searchsorted(jumps, at)]
 
     return times[rng.uniform(0, most, len(times)) < rate(times)], rate(
         np.arange(SLOT_SECONDS / 2, seconds, SLOT_SECONDS)
@@ -220,8 +221,8 @@ def bridge_file(root, cgroup, arm, exporter):
     return node | {"services": [service]}
 
 
-def measure(seconds, seed):
-    (times, rates), work = arrivals(seconds, seed), request_cpu_seconds()
+def measure(seconds, seed, swing):
+    (times, rates), work = arrivals(seconds, seed, swing), request_cpu_seconds()
     candidates, least = baselines(entered_at(times, seconds, 0), rates, seconds, work)
     scalers = {"default": None, "rule": None, "no limit": Fixed(MOST_CORES)}
     scalers |= {each.name: each for each in candidates}
@@ -249,6 +250,7 @@ def measure(seconds, seed):
         arms = dict(zip(scalers, asyncio.run(run_all())))
         for name, bridge in zip(arms, bridges):
             arms[name]["fallback_slots"] = bridge.stop()["fallback_slots"]
+            arms[name]["notices"] = [event["notice"] for event in bridge.events("cell_notice")]
     return {
         "request_cpu_seconds": work,
         "modelled_cores": least,
@@ -269,7 +271,8 @@ def tuned(arms, kind):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--cycles", type=int, default=4, help=f"of {CYCLE_SECONDS} s, after {WARM_UP_SECONDS} s")
+    parser.add_argument("--cycles", type=int, default=15, help=f"of {CYCLE_SECONDS} s, after {WARM_UP_SECONDS} s")
     parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--swing", type=float, default=68, help="of the rate, in requests a second")
     arguments = parser.parse_args()
-    print(json.dumps(measure(arguments.cycles * CYCLE_SECONDS, arguments.seed), indent=1))
+    print(json.dumps(measure(arguments.cycles * CYCLE_SECONDS, arguments.seed, arguments.swing), indent=1))

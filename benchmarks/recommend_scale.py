@@ -10,6 +10,7 @@ Filling that server takes longer than the run, and about 1 GB of TMPDIR.
 import argparse
 import json
 import os
+import resource
 import subprocess
 import sys
 import tempfile
@@ -20,6 +21,11 @@ from pathlib import Path
 
 import numpy as np
 
+from benchmarks.trace_readers import in_fresh_process
+from slotwise.backends.sizing.live import Recommender
+from slotwise.controller.problems.edge.spec import FORECAST_COST
+from slotwise.controller.prometheus import Prometheus
+
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from support.prometheus import backfill, serving, workload
 
@@ -27,7 +33,7 @@ STEPS, END = 14 * 288, 1_700_000_100
 SECONDS = END + 300 * np.arange(1 - STEPS, 1)
 # In one file, or one backfill.
 PART = 1000
-NAMESPACE_CONTAINERS = 50
+NAMESPACES = 20
 
 
 def use(number):
@@ -53,7 +59,7 @@ def files(folder, parts):
 
 def series(part):
     for number in part:
-        namespace = f"team-{number // NAMESPACE_CONTAINERS}"
+        namespace = f"team-{number % NAMESPACES}"
         yield from workload(namespace, f"app-{number}", SECONDS, *use(number))
         container = {"namespace": namespace, "pod": f"app-{number}-0", "container": "app"}
         for name, size in (("cpu", 1), ("memory", 2**31)):
@@ -83,6 +89,16 @@ def measure(arguments, folder):
     }
 
 
+def bridge(url):
+    """The Kubernetes bridge's own process, on the first namespace."""
+    began = time.perf_counter()
+    recommender, figures = Recommender(Prometheus(url), "team-0", [], 14), {}
+    for name, now in (("first_seconds", END - 300), ("next_seconds", END)):
+        figures["sized"] = len(recommender.sizes(now, lambda _: FORECAST_COST))
+        figures[name], began = round(time.perf_counter() - began, 2), time.perf_counter()
+    return figures | {"peak_mb": round(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)}
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--sources", nargs="+", choices=("prometheus", "files"), default=("prometheus", "files"))
@@ -93,9 +109,10 @@ def main():
             parts = [range(start, min(start + PART, count)) for start in range(0, count, PART)]
             prepared = files if source == "files" else prometheus
             with tempfile.TemporaryDirectory() as folder, prepared(Path(folder), parts) as arguments:
-                print(
-                    json.dumps({"source": source, "containers": count} | measure(arguments, Path(folder))), flush=True
-                )
+                figures = measure(arguments, Path(folder))
+                print(json.dumps({"source": source, "containers": count} | figures), flush=True)
+                if source == "prometheus":
+                    print(json.dumps({"source": "bridge"} | in_fresh_process(bridge, arguments[1])), flush=True)
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from traceback import extract_tb
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
@@ -51,6 +52,21 @@ def naming_fields(source: str) -> Iterator[None]:
 def validated(model: type[M], data: Mapping[str, Any], source: str) -> M:
     with naming_fields(source):
         return model.model_validate(data)
+
+
+def with_place(error: Exception) -> str:
+    """An exception of a plug-in, with where it was raised."""
+    return repr(error)[:300] + "".join(f" at {at.filename}:{at.lineno}" for at in extract_tb(error.__traceback__)[-1:])
+
+
+@contextmanager
+def naming_plug_in(name: str) -> Iterator[None]:
+    try:
+        yield
+    except SlotwiseError:
+        raise
+    except Exception as error:
+        raise InputError(f"the plug-in {name!r} could not be loaded: {with_place(error)}") from None
 
 
 @contextmanager

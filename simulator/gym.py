@@ -10,7 +10,7 @@ from typing import Any
 
 from slotwise.controller.assembly import build_problem
 from slotwise.controller.core.extras import check_features
-from slotwise.controller.core.flat import Flat
+from slotwise.controller.core.flat import Flat, first_fitting
 from slotwise.controller.core.messages import NO_BUDGET, Floats, Proposal
 from slotwise.controller.core.plugins import Context, installed, problem_type
 from slotwise.controller.errors import InputError, needs_extra
@@ -43,7 +43,7 @@ class ScenarioEnv(gymnasium.Env[Floats, Any]):
         if self._episode_slots < 1:
             raise InputError(f"episode_slots must be at least 1; got {episode_slots}")
         self._traces = with_columns(traces, columns)
-        self.actions = actions or next(iter(kind.encodings), "")
+        self.actions = actions
         self._begin(0)
         flat, space = self._flat, self._flat.space
         self.observation_space = Box(flat.low, flat.high)
@@ -77,7 +77,9 @@ class ScenarioEnv(gymnasium.Env[Floats, Any]):
                 f"this environment is for the {self._problem_name} problem; the scenario is {spec.problem}"
             )
         self.problem = build_problem(spec)
-        self._flat = Flat(Context(self.problem), self.actions)
+        context = Context(self.problem)
+        self._flat = Flat(context, self.actions) if self.actions else first_fitting(context)
+        self.actions = self._flat.name
         self._in_flight = deque([self.world.fallback()] * spec.control_delay_slots)
         self._slot = -1
         features, _ = self._advance(self.world.fallback(), None)

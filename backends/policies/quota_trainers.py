@@ -32,15 +32,17 @@ def advantages(batches: Batches, bids: Floats) -> Floats:
         prior: np.ndarray = 1 / (1 + np.exp(np.clip(steepness * log_margin, -30, 30)))
         return prior
 
+    seen, by_rule = chance(applied), chance(at_rule)
+
     def chance_given_verdict(log_margin: np.ndarray) -> np.ndarray:
-        other, seen = chance(log_margin), chance(applied)
+        other = chance(log_margin)
         posterior: np.ndarray = np.where(missed, other / seen, (other - seen) / (1 - seen)).clip(0, 1)
         return posterior
 
     growth = REACH * bids / (steepness + 1)
     saved = chance_given_verdict(at_rule) - chance_given_verdict(at_rule + growth)
     # Others pay for the quota, at the price that made the rule's share the best.
-    paid = steepness * chance(at_rule) * (1 - chance(at_rule)) * np.expm1(growth)
+    paid = steepness * by_rule * (1 - by_rule) * np.expm1(growth)
     gains: Floats = (_stakes(batches) * saved - paid - CAUTION * bids**2).astype(np.float32)
     return gains
 
@@ -77,5 +79,6 @@ class BidSac(Sac):
     def update(self, batches: Batches) -> float:
         if batches.score is None:
             return super().update(batches)
-        bids = np.random.default_rng(self.updates).uniform(-1, 1, batches.reward.shape).astype(np.float32)
+        rng = np.random.default_rng([self._seed, self.updates, 1])
+        bids = rng.uniform(-1, 1, batches.reward.shape).astype(np.float32)
         return super().update(replace(batches, action=bids[..., None], reward=advantages(batches, bids)))

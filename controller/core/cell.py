@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from enum import StrEnum
-from traceback import extract_tb
 from typing import Any, Final
 
 import numpy as np
@@ -17,7 +16,7 @@ from slotwise.controller.core.plugins import LearningPolicy, migrated
 from slotwise.controller.core.problem import AnyProblem
 from slotwise.controller.core.safety import SafetyMonitor
 from slotwise.controller.core.sequence import SlotSequence
-from slotwise.controller.errors import InputError
+from slotwise.controller.errors import InputError, with_place
 
 # How long a caller may keep applying a decision when the next one is late.
 VALID_SLOTS: Final = 4
@@ -309,8 +308,7 @@ class Cell:
 
     def _note_failure(self, error: Exception) -> None:
         self.policy_failures += 1
-        place = extract_tb(error.__traceback__)[-1:]
-        self.last_policy_failure = repr(error)[:300] + "".join(f" at {at.filename}:{at.lineno}" for at in place)
+        self.last_policy_failure = with_place(error)
 
     def _skip(self, distance: int) -> None:
         """After a gap, no earlier decision can be joined with its outcome, so none becomes a sample."""

@@ -1,6 +1,7 @@
 """An encoding as Gymnasium and a served ONNX model both see it: one vector in, one action for the whole cell out."""
 
 import math
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 
 from slotwise.controller.core.agent import Agent
 from slotwise.controller.core.messages import Floats, Proposal
-from slotwise.controller.core.plugins import Context
+from slotwise.controller.core.plugins import Context, problem_type
 from slotwise.controller.core.spec import MAX_AMOUNT
 from slotwise.controller.errors import InputError
 from slotwise.controller.settings.backends import Backends
@@ -20,7 +21,7 @@ class Flat:
     def __init__(self, context: Context[Any], name: str) -> None:
         """The vector is the units' rows in turn, each ending with the cell's declared features."""
         self._agent = agent = Agent(replace(context, backends=Backends()), context.encoding(name))
-        self.space = agent.space
+        self.name, self.space = name, agent.space
         self.rows = len(context.problem.spec.unit_names) if self.space.per_unit else 1
         self.inputs = self.rows * agent.inputs
         self.actions = self.rows * (1 if self.space.discrete else self.space.actions)
@@ -51,3 +52,12 @@ class Flat:
         chosen = actions if inputs.units is None else actions[inputs.units]
         proposal: Proposal[Any] = self._agent.encoding.allocate(observation, inputs, chosen.tolist(), blocks)
         return proposal
+
+
+def first_fitting(context: Context[Any]) -> Flat:
+    """Of the problem's features and actions, the first that can work with the cell."""
+    names = list(problem_type(context.problem.spec.problem).encodings) or [""]
+    for name in names[:-1]:
+        with suppress(InputError):
+            return Flat(context, name)
+    return Flat(context, names[-1])

@@ -16,7 +16,7 @@ from slotwise.controller.core.messages import A, Arrays, Budget, Floats, O, Prop
 from slotwise.controller.core.problem import ProblemType, resolve
 from slotwise.controller.core.samples import Batches, Layout, Scorer
 from slotwise.controller.core.spec import CellSpec
-from slotwise.controller.errors import InputError
+from slotwise.controller.errors import InputError, naming_plug_in
 from slotwise.controller.settings.backends import Backends
 
 P_co = TypeVar("P_co", covariant=True)
@@ -174,12 +174,14 @@ def find(group: str, name: str) -> Any:
     known = installed(group)
     if name not in known:
         raise InputError(f"{name!r} is not among the {group.replace('_', ' ')}: {', '.join(sorted(known))}")
-    return known[name].load()
+    with naming_plug_in(name):
+        return known[name].load()
 
 
 def build(group: str, choice: str, problem: object, seed: int, backends: Backends, **more: Any) -> Any:
     name, _, argument = choice.partition(":")
-    plugin = find(group, name)(Context(problem, seed, argument, backends, **more))
+    with naming_plug_in(name):
+        plugin = find(group, name)(Context(problem, seed, argument, backends, **more))
     protocol: type = {"planes": Plane, "rewards": Reward}.get(group, Policy)
     if protocol is Policy and any(hasattr(plugin, member) for member in ("trainer", "sample", "load")):
         protocol = LearningPolicy

@@ -180,3 +180,9 @@ def test_a_plug_in_that_starves_a_node_is_replaced_though_the_kernel_rounds_its_
         had = cell.decide(EdgeReport(slot, *applied, [1], [1e9], [1e6])).allocation
     assert cell.safety.fallbacks == 1
     assert had.cpu_cores[0] >= 1
+
+
+def test_a_plug_in_that_raises_as_it_is_built_is_named_with_the_place(install):
+    install("slicing_policies", lambda context: context.problem.no_such_thing)
+    with pytest.raises(InputError, match=r"'mine' could not be loaded: AttributeError.* at .*test_plugins.py:\d+$"):
+        Lockstep(TIGHT.cell_spec(), Backends(policy="mine"))

@@ -92,7 +92,7 @@ def test_stable_baselines_trains_on_it(name, algorithm):
 @pytest.mark.parametrize(
     ("name", "options", "reason"),
     [
-        ("Slicing", {"scenario": "slicing-stale"}, "with two slices"),
+        ("Slicing", {"scenario": "slicing-stale", "actions": "move"}, "with two slices"),
         ("Slicing", {"scenario": "edge-paper"}, "slicing problem"),
         ("Edge", {"actions": "move"}, "'relative' or 'absolute'"),
     ],
@@ -100,3 +100,8 @@ def test_stable_baselines_trains_on_it(name, algorithm):
 def test_a_setting_that_cannot_work_is_refused_with_the_reason(name, options, reason):
     with pytest.raises(InputError, match=reason):
         make(name, **options)
+
+
+@pytest.mark.parametrize(("scenario", "actions"), [("slicing-paper", "move"), ("slicing-stale", "shares")])
+def test_the_default_actions_are_the_first_that_fit_the_cell(scenario, actions):
+    assert make("Slicing", scenario=scenario).unwrapped.actions == actions
