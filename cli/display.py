@@ -71,6 +71,29 @@ def breakdown(figures: Mapping[str, Any]) -> str:
     return next((key for key, value in figures.items() if isinstance(value, Mapping)), "")
 
 
+def compared(summary: Mapping[str, Any]) -> dict[str, str]:
+    """The figures by which policies are compared, with their labels. The first gives the verdict."""
+    from slotwise.controller.core.plugins import problem_type
+
+    kind = problem_type(summary["problem"])
+    return {key: kind.results.get(key, key) for key in kind.compared or numbers(summary["tail"])[:1]}
+
+
+def better_or_worse(key: str, gap: float) -> str:
+    """`gap` is the policy's figure less the rule's."""
+    return "the same" if abs(gap) < 1e-9 else "better" if (gap > 0) == (key == "reward") else "worse"
+
+
+def _verdict(summary: Mapping[str, Any]) -> str:
+    key, label = next(iter(compared(summary).items()))
+    own = summary["total"][key]
+    found = f"Over the whole run, {label}: {summary['policy']} has {number(own)}"
+    if "rule" not in summary:
+        return f"{found}."
+    rule = summary["rule"]["total"][key]
+    return f"{found}, which on this seed is {better_or_worse(key, own - rule)}; the rule has {number(rule)}."
+
+
 def show_summary(summary: dict[str, Any]) -> None:
     from slotwise.controller.core.plugins import problem_type
 
@@ -89,6 +112,7 @@ def show_summary(summary: dict[str, Any]) -> None:
     for name, (key, label) in product(parts[0].get(group, ()), kind.breakdown.items()):
         table.add_row(f"{name}: {label}", *(number(part[group][name][key]) for part in parts))
     screen = console()
+    screen.print(_verdict(summary), soft_wrap=True)
     screen.print(f"policy {summary['policy']}, plane {summary['plane']}, reward {summary['reward']}")
     screen.print(table)
     screen.print(f"{summary['slots']:,} slots in {summary['wall_seconds']:.1f} s")

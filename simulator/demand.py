@@ -42,6 +42,7 @@ class Usage(Strict):
 
     kind: Literal["usage"]
     median: tuple[Share, Share, Share]
+    # These three are in logarithms.
     daily_swing: float = Field(0.3, ge=0, le=5)
     drift: float = Field(0.15, ge=0, le=5)
     noise: float = Field(0.08, ge=0, le=5)

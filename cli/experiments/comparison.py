@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from slotwise.cli.display import breakdown, numbers
+from slotwise.cli.display import better_or_worse, breakdown, compared
 from slotwise.cli.experiments.estimates import CONFIDENCE, Estimate, across, estimate, pick, rounded
 from slotwise.cli.experiments.grid import RULE
 from slotwise.cli.reports.page import Figure, Page, Table
@@ -18,14 +18,8 @@ BANDS = "Lines are means over the seeds. Bands run from the lowest seed to the h
 INTERVALS = f"Means over the seeds, ± the {CONFIDENCE:.0%} confidence interval (Student's t)."
 
 
-def _compared(runs: Runs) -> dict[str, str]:
-    first = runs[RULE][0]
-    kind = problem_type(first["problem"])
-    return {key: kind.results.get(key, key) for key in kind.compared or numbers(first["tail"])[:1]}
-
-
 def verdict(runs: Runs) -> str:
-    key, label = next(iter(_compared(runs).items()))
+    key, label = next(iter(compared(runs[RULE][0]).items()))
     rule = rounded(across(runs[RULE], "tail", key).mean)
     judged = [
         f"{arm} has {rounded(across(each, 'tail', key).mean)}, which is {_against(each, runs[RULE], 'tail', key)}"
@@ -36,7 +30,10 @@ def verdict(runs: Runs) -> str:
 
 
 def tables(runs: Runs) -> list[Table]:
-    columns = _compared(runs) | {"samples_forwarded": "samples forwarded", "learning_blocks": "blocks for learning"}
+    columns = compared(runs[RULE][0]) | {
+        "samples_forwarded": "samples forwarded",
+        "learning_blocks": "blocks for learning",
+    }
     if any(run["total"]["llm_calls"] for each in runs.values() for run in each):
         columns["llm_calls"] = "LLM calls"
     key, name = next(iter(columns.items()))
@@ -65,14 +62,14 @@ def _against(runs: Sequence[Summary], rule: Sequence[Summary], part: str, key: s
     if all(abs(gap) < 1e-9 for gap in gaps):
         return "the same"
     gap = estimate(gaps)
-    word = "better" if (gap.mean > 0) == (key == "reward") else "worse"
+    word = better_or_worse(key, gap.mean)
     clear = gap.margin is None or abs(gap.mean) > gap.margin
     return f"{word if clear else f'not clearly {word}'} by {Estimate(abs(gap.mean), gap.margin)}"
 
 
 def figures(runs: Runs) -> list[Figure]:
     first = runs[RULE][0]
-    shown_over_time = _compared(runs) | {"samples_per_second": "samples forwarded a second"}
+    shown_over_time = compared(runs[RULE][0]) | {"samples_per_second": "samples forwarded a second"}
     curves = [over_time(runs, label, key) for key, label in shown_over_time.items()]
     group, labels = breakdown(first["tail"]), problem_type(first["problem"]).breakdown
     names = list(first["tail"].get(group, ()))

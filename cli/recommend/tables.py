@@ -48,6 +48,7 @@ def show(summary: Summary) -> None:
     screen = console()
     # A pipe has no width, and a name that is cut in two can't be searched for.
     screen.width = screen.width if screen.is_terminal else 1000
+    screen.print(printable(summary["verdict"]), "", sep="\n", soft_wrap=True)
     for sheet in sorted(sheets(summary), key=lambda each: each.header[0] != "service"):
         table = Table(box=None, pad_edge=False)
         for place, title in enumerate(sheet.header):
@@ -55,7 +56,7 @@ def show(summary: Summary) -> None:
         for row in sheet.rows:
             table.add_row(*map(printable, row))
         screen.print(sheet.title, table, "", sep="\n")
-    for line in (*cautions(summary), summary["verdict"]):
+    for line in cautions(summary):
         screen.print(printable(line), soft_wrap=True)
 
 

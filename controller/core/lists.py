@@ -1,4 +1,7 @@
-"""Lists of numbers, in the forms that compiled code is fast at. Python's `sum`, and any `Sequence`, box each number."""
+"""Lists of numbers, in the forms that compiled code is fast at.
+
+Python's `sum`, and any `Sequence`, box each number. And mypyc takes a `sum` with no start of 0.0 for an integer.
+"""
 
 from typing import Any
 

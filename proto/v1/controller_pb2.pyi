@@ -694,7 +694,15 @@ class CellStatus(_message.Message):
 
     @_builtins.property
     def counts(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]:
-        """Running totals since the cell was opened; docs/protocol.md lists them."""
+        """Running totals, which start anew when the cell's description changes:
+        - decisions, and by source policy_decisions, rule_decisions, learning_slot_decisions and guard_decisions
+        - late_decisions, as the caller reports them; gaps and repeats of slot numbers
+        - invalid_reports, stale_reports and internal_reports, which got an error
+        - overridden: slots in which the decision was not what was applied
+        - samples_forwarded and samples_rejected; what they cost, as learning_blocks and learning_qos_lost
+        - policy_qos_lost and rule_qos_lost, as compared; fallbacks to the rule; policy_failures, its exceptions
+        - updates and llm_calls, the learner's work; llm_calls is over all its policies
+        """
 
     @_builtins.property
     def notices(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:

@@ -17,21 +17,28 @@ _PROFILE = BeforeValidator(lambda value: value if isinstance(value, list | tuple
 
 
 class UeGroup(Strict):
-    """UEs that are alike. docs/quota.md describes each key."""
+    """UEs that are alike. `present`, `load` and `cqi` may be lists, which are spread over the cycle."""
 
     count: int = Field(ge=1, le=MAX_UES)
+    # Poisson bursts of `burst_bytes`, a burst each `period_ms`, or a model of TCP's window with `rtt_ms`.
     traffic: Literal["bursty", "periodic", "tcp"]
     uplink: bool = False
+    # One UE's mean rate; for tcp, its limit.
     mbps: float | None = Field(None, gt=0, le=1e5)
     burst_bytes: float = Field(3000, ge=20, le=1e9)
     period_ms: float = Field(20, ge=1, le=1e4)
     rtt_ms: float = Field(40, ge=10, le=1e4)
+    # Of one UE.
     queue_bytes: float = Field(300_000, ge=1500, le=1e9)
+    # How often it is drawn afresh whether a UE is there, and the chance that it is.
     stay_seconds: float = Field(20, ge=0.1, le=1e9)
     present: Annotated[tuple[Annotated[float, Field(ge=0, le=1)], ...], _PROFILE] = Field((1,), min_length=1)
+    # A factor on `mbps`.
     load: Annotated[tuple[Annotated[float, Field(ge=0, le=10)], ...], _PROFILE] = Field((1,), min_length=1)
+    # The mean CQI, and the deviation of its slow and of its fast fading.
     cqi: Annotated[tuple[Annotated[float, Field(ge=1, le=15)], ...], _PROFILE] = Field((11,), min_length=1)
     fading_cqi: float = Field(1, ge=0, le=5)
+    # A recorded drive, from the working directory, in place of `cqi` and slow fading.
     drive_test: Path | None = None
 
     @model_validator(mode="after")

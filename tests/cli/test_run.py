@@ -102,3 +102,9 @@ def test_saving_a_policy_over_anything_but_a_policy_is_refused_before_the_run(tm
     with pytest.raises(InputError, match="exists and is not a policy"):
         run("slicing-paper", "--slots", 5, "--save-policy", tmp_path / name)
     assert (tmp_path / "mine.toml").read_text() == GOOD
+
+
+@pytest.mark.parametrize("scenario", ["slicing-stale", "edge-paper"])
+def test_a_run_opens_with_whether_the_policy_is_better_or_worse_than_the_rule(scenario):
+    verdict = run(scenario, "--policy", "random", "--slots", 300).stdout.splitlines()[0]
+    assert verdict.startswith("Over the whole run") and "is worse; the rule has" in verdict

@@ -120,7 +120,7 @@ def test_the_report_opens_with_its_verdict_and_labels_stay_text(results, recomme
     assert "&lt;script&gt;" in page
     assert "<script>" not in page
     shown = recommend(*server, "--namespace", ODD)
-    assert "shop/" not in shown
+    assert shown.startswith("On days that they had not seen") and "shop/" not in shown
     assert "\\x1b[2J/DaemonSet" in shown
 
 

@@ -1,7 +1,8 @@
 """A caller whose every report can be told from all others, and a check of all that it was told and that was learned.
 
 The two slices' backlogs spell out the report's serial number. `dqn-paper` puts backlogs in its samples, so each row of
-a replay names the two reports that it was made of.
+a replay names the two reports that it was made of. Each row must join a report with that of the slot decided for, and
+hold the blocks that were really applied.
 """
 
 import math
