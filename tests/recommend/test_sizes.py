@@ -64,7 +64,7 @@ def test_a_history_that_is_too_short_gets_no_size_and_says_why(recommend, tmp_pa
     for found, reason in zip(summary["services"].values(), ("needs 2 days", "7 samples to learn", "--step-seconds")):
         assert reason in found["too_short"]
         assert (found["cpu"]["unit"], found["cpu"]["peak"], found["cpu"]["recommended"]) == ("share", 0.25, None)
-    assert "25.0%" in recommend(untimed, "--step-seconds=300").splitlines()[2].split()[-2]
+    assert "25.0%" in recommend(untimed, "--step-seconds=300").splitlines()[4].split()[-2]
 
 
 @settings(max_examples=8, deadline=None)
