@@ -146,13 +146,13 @@ class Cell:
         wanted = self.experience.wanted_blocks
         for each in pending:
             wanted -= each.learning_blocks
-        granted = 0
-        if (last := self.turn) is not None:
-            # Only `explain` needed these. Many cells' would crowd the cache until their slots are reported.
-            granted, last.report, last.inputs, last.actions = last.learning_blocks, None, None, None
-        budget = self.plane.budget(observation, max(wanted, 0), granted)
+        last = self.turn
+        budget = self.plane.budget(observation, max(wanted, 0), last.learning_blocks if last is not None else 0)
         leads = self.mode is not Mode.SHADOW and (self.safety.policy_trusted or not self._monitored)
         self._unfinished, self.turn = True, Turn(report, observation, budget, leads)
+        if last is not None:
+            # Many cells' would crowd the cache until their slots are reported.
+            last.report = last.inputs = last.actions = None
         if self._agent is not None and not budget.learning_slot:
             try:
                 self.turn.inputs = self._agent.prepare(observation, self._blocks - budget.reserved)

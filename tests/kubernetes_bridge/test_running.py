@@ -120,6 +120,17 @@ def test_a_service_starts_from_its_history_and_keeps_room_for_a_peak_that_the_br
         bridge.stop()
 
 
+def test_a_pod_grows_but_does_not_shrink_while_its_history_is_out_of_date(shop, tmp_path, monkeypatch):
+    shop.add("web-1")
+    shop.table()
+    with scraping(tmp_path, shop) as url:
+        monkeypatch.setattr("slotwise.backends.testbeds.kubernetes.recommendations.VALID_SECONDS", 0)
+        shop.open(prometheus=url, **SLOT)
+        eventually(lambda: shop.read() and shop.names() == ["deployment/web/app"])
+        shop.decide(1.5, 200)
+        assert shop.asked("web-1")[::2] == (1.5, 1024)
+
+
 @pytest.mark.parametrize(
     ("values", "more"),
     [

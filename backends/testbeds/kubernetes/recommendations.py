@@ -17,7 +17,7 @@ from slotwise.controller.logs import log
 from slotwise.controller.problems.edge.spec import FORECAST_COST
 from slotwise.controller.prometheus import QUERY_SECONDS, PrometheusError
 
-# Sizes hold for this long. It is also the least time between two starts of the process.
+# Sizes hold for this long.
 VALID_SECONDS = 3 * STEP_SECONDS
 # For Prometheus to scrape the end of a step.
 SCRAPE_SECONDS = 30
@@ -29,19 +29,16 @@ Sizes = dict[str, tuple[float, float]]
 class Recommendations:
     def __init__(self, options: Options) -> None:
         self._options = options
-        # Until there is a first answer or failure, a service may have peaks that nobody has seen yet.
-        self.is_pending = True
         self._sizes: Sizes = {}
         self._method, self._received_at = "", -math.inf
         self._start()
 
-    def latest(self) -> Sizes:
-        """Never waits."""
+    def latest(self) -> Sizes | None:
+        """None unless they are up to date. Never waits."""
         now = time.monotonic()
         try:
             while self._pipe.poll():
                 sizes, text = self._pipe.recv()
-                self.is_pending = False
                 if sizes is None:
                     log.warning("history_unavailable", {"reason": text})
                     continue
@@ -49,12 +46,11 @@ class Recommendations:
                     log.info("sizing_from_history", {"method": text, "containers": len(sizes)})
                 self._sizes, self._method, self._received_at = sizes, text, now
         except (EOFError, OSError):
-            self.is_pending = False
-            if now - self._started_at > VALID_SECONDS:
+            if now - self._started_at > STEP_SECONDS:
                 log.warning("history_unavailable", {"reason": f"its process ended with {self._process.exitcode}"})
                 self.close()
                 self._start()
-        return self._sizes if now - self._received_at < VALID_SECONDS else {}
+        return self._sizes if now - self._received_at < VALID_SECONDS else None
 
     def close(self) -> None:
         self._process.kill()

@@ -17,7 +17,7 @@ with needs_extra("kubernetes", "the Kubernetes bridge"):
 
 from slotwise.backends.testbeds.kubernetes.options import Options, ServiceOptions
 from slotwise.backends.testbeds.kubernetes.pods import RESOURCES, Key, Pod, Size
-from slotwise.backends.testbeds.kubernetes.recommendations import Recommendations
+from slotwise.backends.testbeds.kubernetes.recommendations import Recommendations, Sizes
 from slotwise.backends.testbeds.kubernetes.resizer import Resizer, restored
 from slotwise.backends.testbeds.kubernetes.usage import FromKubelets, FromPrometheus, Meter, Usage
 from slotwise.backends.testbeds.kubernetes.workload import SUMMED, Want, Workload, service_name
@@ -81,6 +81,8 @@ class Kubernetes:
         self._thread = ThreadPoolExecutor(1, "kubernetes")
         self._fetching: Future[Snapshot] | None = None
         self._history = Recommendations(options) if options.prometheus and options.history_days else None
+        # None while history is wanted and missing. A service may then have peaks that the controller has not seen.
+        self._recommended: Sizes | None = None
 
     def read(self) -> EdgeReport | None:
         if self._fetching is None:
@@ -98,6 +100,7 @@ class Kubernetes:
         if not self._services or measured != self._services:
             self._describe(measured)
         self._give_notices()
+        self._recommended = self._history.latest() if self._history else {}
         return self._report(snapshot.histograms)
 
     def apply(self, allocation: EdgeAllocation, learning_blocks: int) -> None:
@@ -260,7 +263,7 @@ class Kubernetes:
             demand_memory_bytes=[each.demand["memory"] for each in services] or nothing,
             demand_bandwidth_bps=nothing,
         )
-        if self._history and (sizes := self._history.latest()):
+        if sizes := self._recommended:
             recommended = [sizes.get(part.name, (0.0, 0.0)) for part in self.spec.services]
             report.recommended_cpu_cores, report.recommended_memory_bytes = zip(*recommended)
         if any(each.latency for each in services):
@@ -282,12 +285,12 @@ class Kubernetes:
             for workload in self._workloads.values()
             for resource, amount in zip(RESOURCES, decided.get(workload, (None, None)))
         }
-        plans, has_history = [], not (self._history and self._history.is_pending)
+        plans = []
         for each in self._followed.values():
             pod, own = each.pod, dict[Key, Want]()
             for key, workload in each.managed.items():
                 want = wants[workload, key.resource]
-                is_known = has_history and (pod.name, key.container) in self._usage
+                is_known = self._recommended is not None and (pod.name, key.container) in self._usage
                 own[key] = want if is_known else replace(want, may_shrink=False)
             if sizes := each.resizer.withdrawal(pod, list(own), now):
                 plans.append((each, sizes, "withdrawn_resizes"))

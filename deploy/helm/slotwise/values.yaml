@@ -53,7 +53,7 @@ bridge:
   # Keys of docs/configuration.md, such as policy.
   settings: {}
   resources:
-    requests: {cpu: 100m, memory: 1Gi}
+    requests: {cpu: 100m, memory: 2Gi}
   storage: {size: 2Gi, className: ""}
   nodeSelector: {}
   tolerations: []
