@@ -24,7 +24,16 @@ WITH_PEERS = (
     "start_up",
     "restart",
 )
-BY_SIZE = ("interfaces", "edge_speed", "trace_readers", "reward_model", "checkpoint", "scrape", "bridge_cost", "experiments")
+BY_SIZE = (
+    "interfaces",
+    "edge_speed",
+    "trace_readers",
+    "reward_model",
+    "checkpoint",
+    "scrape",
+    "bridge_cost",
+    "experiments",
+)
 
 
 def run(name: str) -> Any:

@@ -121,7 +121,7 @@ def compare(title: str, callers: dict[str, Any], slot_seconds: float, options: A
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=4, help=f"of {ROUND_SLOTS} slots, for each server and caller")
+    parser.add_argument("--rounds", type=int, default=8, help=f"of {ROUND_SLOTS} slots, for each server and caller")
     parser.add_argument("--scenario", default="slicing-stale")
     parser.add_argument("--learner-priority", default="low")
     options = parser.parse_args()

@@ -39,8 +39,8 @@ PREFERENCES = {"shortfall_cost", "sample_price_blocks", "policy_group"}
 
 
 class Cells:
-    def __init__(self, settings: ServiceSettings, expect: Callable[[int], None] = lambda units: None) -> None:
-        """`expect` is told how many slices and services there will be, before a cell is built."""
+    def __init__(self, settings: ServiceSettings, expect: Callable[[int, int], None] = lambda *_: None) -> None:
+        """`expect` is told how many slices and services there will be, and the delay, before a cell is built."""
         self.open: dict[str, ServedCell] = {}
         self.policies: dict[str, SharedPolicy] = {}
         self.streams = 0
@@ -237,7 +237,7 @@ class Cells:
             reason = f"the service would have {units} slices and services; its max_units is {settings.max_units}"
             raise RefusedError(StatusCode.RESOURCE_EXHAUSTED, reason)
 
-        self._expect(units)
+        self._expect(units, spec.control_delay_slots)
         served = await self.store.run(self._build, record)
         await self.store.run(self._resume, served, previous, self.store.snapshot(old) if old else None)
         if old and old.policy_id != served.policy_id:

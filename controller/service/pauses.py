@@ -14,8 +14,9 @@ YOUNG_OBJECTS = 4000
 FEW_UNITS = 64
 # Young objects are then collected after this much of the slot path's work, so they are never many.
 WORK_SECONDS = 0.002
-# A new cell's objects grow until its pending slots and queues are full: by up to this many for a slice or service.
-BLOCKS_A_UNIT = 500
+# A new cell's objects grow until its pending slots and queues are full: by up to this many for a slice or service,
+# and that many more for each slot of control delay.
+BLOCKS_A_UNIT, BLOCKS_A_SLOT = 500, 100
 NEVER = 2**30
 
 # The interpreter's own settings, once for each running service.
@@ -24,7 +25,7 @@ _untuned: list[tuple[tuple[int, int, int], float, int]] = []
 
 class Pauses:
     def __init__(self) -> None:
-        self._most_units = FEW_UNITS
+        self._delay_slots = self._first_blocks = 0
         self._worked_seconds = 0.0
         # The allocator's blocks that may be needed; 0 while Python keeps its own schedule.
         self._needed_blocks = 0
@@ -48,11 +49,13 @@ class Pauses:
                 if not frozen:
                     gc.unfreeze()
 
-    def expect(self, units: int) -> None:
-        """Before a cell is built: the slices and services that the service will then have."""
-        if units > self._most_units and _untuned:
-            known = self._needed_blocks or sys.getallocatedblocks() + BLOCKS_A_UNIT * FEW_UNITS
-            self._most_units, self._needed_blocks = units, known + BLOCKS_A_UNIT * (units - self._most_units)
+    def expect(self, units: int, delay_slots: int) -> None:
+        """Before a cell is built: the slices and services that the service will then have, and that cell's delay."""
+        self._delay_slots = max(self._delay_slots, delay_slots)
+        if units > FEW_UNITS and _untuned:
+            self._first_blocks = self._first_blocks or sys.getallocatedblocks()
+            full = self._first_blocks + units * (BLOCKS_A_UNIT + BLOCKS_A_SLOT * self._delay_slots)
+            self._needed_blocks = max(self._needed_blocks, full)
             gc.set_threshold(YOUNG_OBJECTS // 2, 0, NEVER)
 
     def worked(self, seconds: float) -> None:

@@ -22,6 +22,8 @@ READ_BYTES = 2**16
 FD_SETSIZE = 1024
 # After sending, the caller polls this long before it sleeps. Waking a core takes about as long as a decision.
 POLL_SECONDS = 100e-6
+# Polling only delays a service that shares the caller's core. Once it has failed twice, it is tried this seldom.
+POLL_AGAIN_SENDS = 32
 
 
 class LocalCallSocket:
@@ -34,6 +36,7 @@ class LocalCallSocket:
         self._unsent = memoryview(b"")
         self._received = bytearray()
         self._polls_until = 0.0
+        self._sends_since_polled = 0
         try:
             self._socket.setblocking(False)
             self._socket.connect(path)
@@ -47,7 +50,9 @@ class LocalCallSocket:
         frame = HEADER.pack(len(message), 0) + message
         self._unsent = memoryview(b"".join((self._unsent, frame)) if self._unsent else frame)
         self._flush()
-        self._polls_until = time.monotonic() + POLL_SECONDS
+        if self._sends_since_polled % POLL_AGAIN_SENDS < 2:
+            self._polls_until = time.monotonic() + POLL_SECONDS
+        self._sends_since_polled += 1
 
     def receive(self, due: float) -> bytes | None:
         """The next response; None if it has not come by then."""
@@ -65,6 +70,7 @@ class LocalCallSocket:
             if now < min(self._polls_until, due):
                 if not self._ready(0):
                     continue
+                self._sends_since_polled = 0
             elif not self._ready(max(due - now, 0)):
                 return None
             if self._unsent:

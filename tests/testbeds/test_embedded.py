@@ -9,6 +9,7 @@ import pytest
 from slotwise.controller.assembly import build_cell
 from slotwise.controller.embedded import Embedded
 from slotwise.controller.errors import InputError, ReportError
+from slotwise.controller.problems.edge.spec import EdgeReport, EdgeSpec
 from slotwise.controller.problems.slicing.spec import SlicingReport, SlicingSpec
 from slotwise.controller.settings.service import ServiceSettings
 from slotwise.controller.storage.transition_log import read_log
@@ -68,7 +69,7 @@ def test_no_collection_walks_a_large_cell_and_garbage_is_freed_once_it_is_much(t
         gc.callbacks.remove(count)
         assert max(walked) < len(gc.get_objects()) / 3
 
-        garbage = {str(number) for number in range(3 * sys.getallocatedblocks())}
+        garbage = {str(number) for number in range(2 * controller.service._pauses._needed_blocks)}
         freed, cycle = weakref.ref(garbage), [garbage]
         cycle.append(cycle)
         gc.collect(1)
@@ -106,3 +107,15 @@ def test_a_controller_that_cannot_start_says_why_and_frees_its_folder(tmp_path):
 def test_a_bridge_that_cannot_work_fails_with_the_reason(name, flags, reason, start_bridge, sockets):
     table = example("edgeric", reports=f"ipc://{sockets}/m", control=f"ipc://{sockets}/w")
     assert reason in start_bridge(name, table, *flags).failure()
+
+
+def test_a_large_node_that_is_filling_its_control_delay_gets_no_full_collection(tmp_path):
+    sizes = {"cpu_cores": 512, "memory_bytes": 1e12, "bandwidth_bps": 1e9, "control_delay_slots": 64}
+    spec = EdgeSpec(cell_id="large", services=[{"name": str(index)} for index in range(256)], **sizes)
+    with Embedded(spec, settings(tmp_path)) as controller:
+        before = gc.get_stats()[2]["collections"]
+        for slot in range(200):
+            controller.decide(EdgeReport(slot, *[[1.0 + slot % 3] * 256] * 6))
+            controller.idle()
+        controller.idle(1.0)
+        assert gc.get_stats()[2]["collections"] == before
