@@ -23,8 +23,9 @@ from scipy.ndimage import maximum_filter1d
 
 from slotwise.backends.sizing import rules
 from slotwise.backends.sizing.batch import Batch
+from slotwise.backends.sizing.features import COST_FACTORS, DEFAULT_OUTPUT
 from slotwise.backends.sizing.history import MAX_DAYS, STEP_SECONDS, UNITS
-from slotwise.backends.sizing.learning import COST_FACTORS, DEFAULT_OUTPUT, FIRST_STEPS, as_new, learn_first_day
+from slotwise.backends.sizing.learning import FIRST_STEPS, as_new, learn_first_day
 from slotwise.backends.sizing.model import Model
 from slotwise.backends.testbeds.kubernetes.options import Options, ServiceOptions
 from slotwise.backends.testbeds.kubernetes.pods import Key, Pod, Size

@@ -1,4 +1,4 @@
-"""What the model sees of a service: logarithms of ratios, so that services of any size look alike."""
+"""What the model sees of a service, and answers: logarithms of ratios, so that services of any size look alike."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -14,6 +14,9 @@ from slotwise.controller.problems.edge.spec import Amounts
 # This share of the usual use is added before the logarithm, so that an idle step is not infinitely far below.
 OFFSET = 0.02
 WEEK_DAYS = 7
+# A model has an output for each of these multiples of a resource's cost, and the one for 1 is recommended.
+COST_FACTORS = (0.125, 0.25, 0.5, 1.0, 2.0, 4.0)
+DEFAULT_OUTPUT = COST_FACTORS.index(1)
 
 
 @dataclass(frozen=True)

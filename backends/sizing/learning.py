@@ -17,9 +17,6 @@ if TYPE_CHECKING:
 FEWEST_SERVICES, FEWEST_STEPS, LONGEST_STEP_SECONDS = 10, 25_000, 3600
 # A new service is sized once it has this many steps.
 FIRST_STEPS = 3
-# A model has an output for each of these multiples of a resource's cost, and the one for 1 is recommended.
-COST_FACTORS = (0.125, 0.25, 0.5, 1.0, 2.0, 4.0)
-DEFAULT_OUTPUT = COST_FACTORS.index(1)
 
 
 def learn(group: Sequence[Service], holds_out: bool, most: int = BATCH_SERVICES, seed: int = 0) -> dict[str, "Model"]:

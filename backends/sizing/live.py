@@ -9,8 +9,9 @@ import numpy as np
 from slotwise.backends.sizing import rules
 from slotwise.backends.sizing.batch import BATCH_SERVICES, Batch
 from slotwise.backends.sizing.cluster import DAY_STEPS, Namespace, Uses, service_of
+from slotwise.backends.sizing.features import COST_FACTORS, DEFAULT_OUTPUT
 from slotwise.backends.sizing.history import STEP_SECONDS, UNITS, Container, Resource, Service
-from slotwise.backends.sizing.learning import COST_FACTORS, DEFAULT_OUTPUT, FIRST_STEPS, learn, learn_first_day
+from slotwise.backends.sizing.learning import FIRST_STEPS, learn, learn_first_day
 from slotwise.controller.problems.edge.spec import DAY_SECONDS, FORECAST_COST, Amounts
 from slotwise.controller.prometheus import Prometheus
 
@@ -29,7 +30,7 @@ class Recommender:
     def sizes(self, now: float, cost_of: Callable[[Container], float]) -> dict[Container, tuple[float, float]]:
         """Cores and bytes, with 0 where history adds nothing to the rule. It learns anew each day."""
         self._advance(int(now) // STEP_SECONDS * STEP_SECONDS)
-        services = sorted((service_of(*each) for each in self._uses.items()), key=lambda each: (each.steps, each.name))
+        services = sorted((_started(*each) for each in self._uses.items()), key=lambda each: (each.steps, each.name))
         if self._end - self._learned_at >= DAY_SECONDS:
             self.models, self._first_day_models = learn(services, holds_out=False), learn_first_day(services)
             self._learned_at = self._end
@@ -73,6 +74,14 @@ class Recommender:
             factor = np.log(cost_of(service.container) / FORECAST_COST)
             cores = np.interp(factor, np.log(COST_FACTORS), cpu[:, row, 0], left=0, right=0)
             yield service.container, (float(cores), float(memory[row, 0]))
+
+
+def _started(key: Container, resources: dict[str, Resource]) -> Service:
+    """A rate's first window is only partly covered. The model would take that for a spell of no use."""
+    cpu = resources["cpu"].use.copy()
+    measured, first = np.flatnonzero(np.isfinite(cpu))[:2], np.isfinite(resources["memory"].use).argmax()
+    cpu[min(first, measured[0]) : measured[-1]] = cpu[measured[-1]]
+    return service_of(key, resources | {"cpu": Resource(UNITS["cpu"], cpu)})
 
 
 def _is_sized(service: Service) -> bool:

@@ -8,8 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from slotwise.backends.sizing.batch import Batch
-from slotwise.backends.sizing.features import features
-from slotwise.backends.sizing.learning import COST_FACTORS
+from slotwise.backends.sizing.features import COST_FACTORS, features
 from slotwise.controller.problems.edge.spec import FORECAST_COST, Amounts
 
 # To learn from: steps of each service, and of all.

@@ -10,8 +10,9 @@ import numpy as np
 
 from slotwise.backends.sizing import rules
 from slotwise.backends.sizing.batch import BATCH_SERVICES, Batch
+from slotwise.backends.sizing.features import DEFAULT_OUTPUT
 from slotwise.backends.sizing.history import SHARE, UNITS, Resource, Service
-from slotwise.backends.sizing.learning import DEFAULT_OUTPUT, learn
+from slotwise.backends.sizing.learning import learn
 from slotwise.controller.problems.edge.spec import Amounts
 
 # By unit: the least size that any method gives, and what a recommendation is rounded up to.
